@@ -1,0 +1,1 @@
+"""A NumPy interpreter of tl-core's tile IR."""

@@ -1,0 +1,1 @@
+"""Hardware-neutral lowering and optimisation for tl-core."""

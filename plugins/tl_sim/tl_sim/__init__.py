@@ -1,0 +1,1 @@
+"""Runs the source that tl-core's GPU backends emit on the host."""

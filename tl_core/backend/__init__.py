@@ -1,0 +1,1 @@
+"""The contract between the compiler and a backend."""

@@ -1,0 +1,43 @@
+"""The facts about a processor that shared code may ask for."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tl_core.backend.instructions import Instruction
+from tl_core.ir.op import Op
+
+Record = TypeVar("Record", bound=Instruction)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is compiled for. Passes ask it about capabilities, never about a vendor."""
+
+    name: str
+    """In full, as in "cuda:sm_90". A simulator compiles for the very target that it stands in for."""
+    lanes: int = 32
+    """Threads in a warp."""
+    max_threads: int = 1024
+    shared_bytes: int = 48 * 1024
+    """The most that one block may have."""
+    registers: int = 65536
+    """32-bit registers that the threads of a block share."""
+    thread_registers: int = 255
+    vector_bytes: int = 16
+    """The widest access to memory."""
+    banks: int = 32
+    """Of shared memory, 4 bytes each."""
+    grid_limits: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
+    named_barriers: int = 0
+    max_cluster: int = 1
+    ops: frozenset[Op] = frozenset()
+    """The optional ops that the backend spells: the asynchronous and hand-scheduling ones, and `SYNC_GRID`."""
+    instructions: tuple[Instruction, ...] = ()
+    interprets_tiles: bool = False
+    """Whether the backend takes tile IR as it leaves `Phase.NORMALIZE`, and not thread code."""
+
+    def has(self, *ops: Op) -> bool:
+        return self.ops.issuperset(ops)
+
+    def records(self, kind: type[Record]) -> list[Record]:
+        return [record for record in self.instructions if isinstance(record, kind)]

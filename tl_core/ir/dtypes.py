@@ -1,0 +1,68 @@
+"""Element types, by their TVM names: "float16", "uint8", "float32x4"."""
+
+import re
+from functools import cache
+
+import ml_dtypes  # noqa: F401  (gives NumPy the names bfloat16 and float8_*)
+import numpy as np
+from tvm.ir import Expr
+
+SIGNED = ("int8", "int16", "int32", "int64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float8_e4m3fnuz", "float8_e5m2fnuz")
+FLOATS = ("float16", "bfloat16", "float32", "float64", *FLOAT8)
+PACKED = ("int4", "uint4", "float4_e2m1fn")
+"""Stored two to a byte, the even element in the low half."""
+SCALARS = ("bool", *SIGNED, *UNSIGNED, *FLOATS, *PACKED)
+
+
+def dtype_of(value: Expr) -> str:
+    """The dtype of an expression, or of a buffer's elements."""
+    dtype = value.ty.dtype
+    return str(dtype if isinstance(dtype, str) else dtype.dtype) or "void"
+
+
+@cache
+def split_lanes(dtype: str) -> tuple[str, int]:
+    """("float16", 8) for "float16x8"."""
+    match = re.fullmatch(r"(.+?)_?x(\d+)", dtype)
+    return (match[1], int(match[2])) if match else (dtype, 1)
+
+
+def with_lanes(dtype: str, lanes: int) -> str:
+    scalar = split_lanes(dtype)[0]
+    return scalar if lanes == 1 else f"{scalar}x{lanes}"
+
+
+@cache
+def bits(dtype: str) -> int:
+    """The storage that one value takes, all lanes together."""
+    scalar, lanes = split_lanes(dtype)
+    return lanes * (4 if scalar in PACKED else 8 * np.dtype(scalar).itemsize)
+
+
+def itemsize(dtype: str) -> int:
+    return (bits(dtype) + 7) // 8
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def is_integer(dtype: str) -> bool:
+    return dtype.startswith(("int", "uint"))
+
+
+def is_unsigned(dtype: str) -> bool:
+    return dtype.startswith("uint")
+
+
+@cache
+def finite_range(dtype: str) -> tuple[float, float]:
+    """The lowest and highest finite values."""
+    if dtype == "bool":
+        return 0, 1
+    if is_integer(dtype):
+        limits = ml_dtypes.iinfo(dtype)
+        return int(limits.min), int(limits.max)
+    return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)

@@ -1,0 +1,116 @@
+"""The ops that programs are written in. Each comment gives (arguments; attributes) and the meaning.
+
+Two regions "match" when their extents are equal once those of 1 are dropped. Extents may be run-time
+values in copies, fills and atomics only. A tile op reads all its operands before it writes.
+"""
+
+from tl_core.ir.op import Level, Op
+
+COPY = Op("tl.copy", Level.TILE, "rwa")
+"""(source, destination[, barrier]; disable_tma?): matching regions; converts the dtype. With a barrier, which
+only hand-scheduled code has, the copy may finish late, but before the barrier's current phase ends."""
+
+FILL = Op("tl.fill", Level.TILE, "w")
+"""(destination, value): the value has the destination's dtype."""
+
+GEMM = Op("tl.gemm", Level.TILE, "rru")
+"""(a, b, c, clear; transpose_a, transpose_b, policy, wait): c = (0 if clear else c) + a @ b. Each matrix is the
+last two axes of its region, whose other extents are 1. `policy` is "square", "rows" or "columns". With `wait`
+false, the product may be under way until `GEMM_WAIT`."""
+
+GEMM_WAIT = Op("tl.gemm_wait", Level.TILE)
+"""(; pending): waits until at most `pending` of the latest gemms are under way."""
+
+REDUCE = Op("tl.reduce", Level.TILE, "ru")
+"""(source, destination; op, axis, clear): folds one axis of the source region in the destination's dtype (in
+float32 if that is a narrower float), starting from the destination unless `clear`. `op` is "add", "max", "min",
+"and", "or", "xor", "abssum" or "absmax"."""
+
+SCAN = Op("tl.scan", Level.TILE, "rw")
+"""(source, destination; op, axis, reverse): inclusive running "add", "max" or "min" along one axis of the source
+region. It accumulates as `REDUCE` does."""
+
+TILE_ATOMIC = Op("tl.tile_atomic", Level.TILE, "ar")
+"""(destination, source; op, order, use_tma?): `ATOMIC` on each element. The source is a matching region, or
+one value of the destination's dtype."""
+
+FINALIZE_REDUCER = Op("tl.finalize_reducer", Level.TILE, "u")
+"""(fragment): the `ATOMIC` updates made to the fragment so far become visible in it."""
+
+ANNOTATE_LAYOUT = Op("tl.annotate_layout", Level.TILE, "-")
+"""(buffer region; kind, ...): a wish, which never changes a result. Kind "swizzled" or "linear" for a shared tile.
+Kind "fragment" comes with `threads` and `registers`: (extent, axis, stride) triples, flattened, as in `Layout`."""
+
+ATOMIC = Op("tl.atomic", Level.THREAD, "a")
+"""(element[, value[, expected]]; op, order): `op` is "add", "max", "min", "and", "or", "xor", "exchange", "cas",
+"load" or "store"; `order` is "relaxed", "acquire", "release", "acq_rel" or "seq_cst". The call's dtype is "void",
+or the element's when the previous value is wanted: then it is the whole value of a `Bind`. The element is global
+or shared, or belongs to a fragment that serves as a reducer."""
+
+IF_THEN_ELSE = Op("tl.if_then_else", Level.PURE)
+"""(condition, a, b): evaluates only the side that it picks."""
+
+REINTERPRET = Op("tl.reinterpret", Level.PURE)
+"""(value): the same bits as the call's dtype."""
+
+ASSUME = Op("tl.assume", Level.THREAD)
+"""(condition): a promise that holds for the rest of the statement list."""
+
+ASSERT = Op("tl.assert", Level.THREAD)
+"""(condition; message): stops the kernel with an error unless the condition holds."""
+
+PRINT = Op("tl.print", Level.THREAD)
+"""(values...; texts): prints one line. `texts` has one more entry than there are values, and they alternate."""
+
+SYNC_THREADS = Op("tl.sync_threads", Level.THREAD)
+"""(): waits for the whole block, and orders its shared and global accesses."""
+
+SYNC_WARP = Op("tl.sync_warp", Level.THREAD)
+SYNC_GRID = Op("tl.sync_grid", Level.THREAD)
+
+SHUFFLE = Op("tl.shuffle", Level.THREAD)
+"""(value, lane; mode, width): `value` as another lane of this group of `width` lanes has it. `mode` is "index",
+"xor", "up" or "down". A lane that points outside its group gets its own value. Like `VOTE`, it is the whole value
+of a `Bind`, and all lanes of the group that exist must reach it."""
+
+VOTE = Op("tl.vote", Level.THREAD)
+"""(condition; mode, width): "any" or "all" gives a bool, and "ballot" a uint64, over a group of `width` lanes."""
+
+RETURN = Op("tl.return", Level.THREAD)
+"""(): this thread does nothing more."""
+
+EXTERN = Op("tl.extern", Level.THREAD)
+"""(arguments...; name, access): calls a function of the launch's prelude. A region is passed as a pointer to its
+first element, through which the function may reach the whole buffer."""
+
+# Hand-scheduled code. A barrier is an element of a shared uint64 buffer whose allocation has the annotation
+# "arrivals": for each element, how many arrivals end a phase.
+
+BARRIER_ARRIVE = Op("tl.barrier_arrive", Level.THREAD, "-")
+"""(barrier[, block]): one arrival. With `block`, at that block of the cluster."""
+
+BARRIER_WAIT = Op("tl.barrier_wait", Level.THREAD, "-")
+"""(barrier, parity): waits while the current phase has this parity. Phases count from 0."""
+
+NAMED_SYNC = Op("tl.named_sync", Level.THREAD)
+"""(number, threads): arrives at the numbered barrier, and waits until `threads` threads have. 0 is the block's."""
+
+NAMED_ARRIVE = Op("tl.named_arrive", Level.THREAD)
+"""(number, threads): arrives without waiting."""
+
+SET_REGISTERS = Op("tl.set_registers", Level.THREAD)
+"""(; count, grow): trades registers with the other warps of the block. Only a matter of speed."""
+
+# fmt: off
+_MATH = {
+    1: ("abs", "exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "sin", "cos", "tan",
+        "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "floor", "ceil", "trunc",
+        "round", "rint", "neg", "isnan", "isinf", "isfinite", "popcount", "clz"),
+    2: ("pow", "atan2", "fmod", "hypot", "copysign", "nextafter"),
+    3: ("fma", "dp4a"),
+}
+# fmt: on
+MATH = {name: Op(f"tl.{name}", Level.PURE) for names in _MATH.values() for name in names}
+"""Functions of C's maths library, on arguments of one dtype, which is also the result's except in the three tests.
+"round" takes halves away from zero and "rint" to even. "abs" and "neg" also take integers; "popcount", "clz" and
+"dp4a" (four int8 products of two int32 words, added to a third) take nothing else."""

@@ -1,0 +1,61 @@
+"""What a pass is, and what it is given."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from tvm.ir import Span
+from tvm.tirx import PrimFunc
+
+from tl_core.backend.target import Target
+from tl_core.pipeline.variant import Variant
+
+
+class Phase(IntEnum):
+    """The stages of the pipeline, in order."""
+
+    NORMALIZE = 1
+    """Tile IR, fitted to the class of call. An interpreter runs the result."""
+    TILE = 2
+    """Scheduling of tile ops."""
+    LAYOUT = 3
+    """Leaves the annotation "layout" on each fragment, shared tile and parallel loop."""
+    LOWER = 4
+    """Leaves thread code: no tile op, fragment or parallel loop."""
+    THREAD = 5
+    """Leaves what the printer takes: buffers of one dimension, and the annotation "offset" on shared ones."""
+
+
+class Note(NamedTuple):
+    """One line of `explain()`."""
+
+    span: Span | None
+    subject: str
+    text: str
+
+
+@dataclass
+class Context:
+    """What a pass may know besides the function."""
+
+    target: Target
+    variant: Variant = field(default_factory=Variant)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Every declared `pass_configs` option, with its default where the user gave none."""
+    notes: list[Note] = field(default_factory=list)
+
+    def note(self, span: Span | None, subject: str, text: str) -> None:
+        """Tell the user what a statement became, or why not something faster."""
+        self.notes.append(Note(span, subject, text))
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A named step from valid IR to valid IR. It runs once for each launch of a program."""
+
+    name: str
+    phase: Phase
+    run: Callable[[PrimFunc, Context], PrimFunc]
+    after: tuple[str, ...] = ()
+    before: tuple[str, ...] = ()
