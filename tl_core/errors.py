@@ -30,3 +30,11 @@ class CompileError(Exception):
         if self.hint:
             lines.append(self.hint)
         return "\n".join(lines)
+
+
+class ArgumentError(TypeError, ValueError):
+    """A call whose arguments do not fit the program. Nothing has been written."""
+
+
+class DeviceError(RuntimeError):
+    """A driver or GPU that is missing, or that refused or failed some work."""
