@@ -1,6 +1,8 @@
 """The errors that users see."""
 
+import difflib
 import linecache
+from collections.abc import Iterable
 
 from tvm.ir import Span
 
@@ -38,3 +40,26 @@ class ArgumentError(TypeError, ValueError):
 
 class DeviceError(RuntimeError):
     """A driver or GPU that is missing, or that refused or failed some work."""
+
+
+class ConfigError(CompileError, ValueError):
+    """A target, option or plugin name that does not exist, or an option's value that does not fit."""
+
+
+class PluginError(Exception):
+    """A fault in a plugin, and not in the user's program."""
+
+    def __init__(self, plugin: str, problem: str) -> None:
+        super().__init__(plugin, problem)
+        self.plugin, self.problem = plugin, problem
+
+    def __str__(self) -> str:
+        return f"plugin {self.plugin!r}: {self.problem}"
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """A sentence with the nearest of the known names, or else with all of them."""
+    names = sorted(known)
+    if near := difflib.get_close_matches(wrong, names, n=1):
+        return f"Did you mean {near[0]!r}?"
+    return f"There are: {', '.join(names)}." if names else "There are none."

@@ -1,6 +1,22 @@
 """Passes, their order, and the driver that runs them."""
 
-from tl_core.pipeline.passes import Context, Note, Pass, Phase
+from tl_core.pipeline.driver import Lowered, Step, lower
+from tl_core.pipeline.options import Option, resolve_options
+from tl_core.pipeline.passes import Context, Note, Pass, Phase, Retry
+from tl_core.pipeline.tile_ops import TileOp
 from tl_core.pipeline.variant import Variant
 
-__all__ = ["Context", "Note", "Pass", "Phase", "Variant"]
+__all__ = [
+    "Context",
+    "Lowered",
+    "Note",
+    "Option",
+    "Pass",
+    "Phase",
+    "Retry",
+    "Step",
+    "TileOp",
+    "Variant",
+    "lower",
+    "resolve_options",
+]

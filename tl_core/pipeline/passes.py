@@ -58,4 +58,25 @@ class Pass:
     phase: Phase
     run: Callable[[PrimFunc, Context], PrimFunc]
     after: tuple[str, ...] = ()
+    """Passes that must run earlier. Each must exist, unless its name is followed by "?"."""
     before: tuple[str, ...] = ()
+    replaces: bool = False
+    """Whether it takes the place of another plugin's pass of this name."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.phase, Phase):
+            raise TypeError(f"the phase of {self.name!r} must be a Phase, not {self.phase!r}")
+        for side in ("after", "before"):
+            names = getattr(self, side)
+            object.__setattr__(self, side, (names,) if isinstance(names, str) else tuple(names))
+
+
+class Retry(Exception):
+    """Raised by a pass to run this launch's pipeline again from the start, with `options` merged into the context's.
+
+    They need not be declared. The notes made so far are dropped.
+    """
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        self.options = options

@@ -1,0 +1,291 @@
+"""Finding, registering and asking plugins.
+
+A plugin is a module named in the entry-point group "tl_core", or any object given to `register`. Installed
+plugins are imported when a hook is first needed, never by `import tl_core`.
+"""
+
+import functools
+import hashlib
+import importlib.util
+import os
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import importlib_metadata
+import pluggy
+
+from tl_core.errors import CompileError, ConfigError, PluginError, suggestion
+from tl_core.hookspec import API_VERSION, Hooks, Observers
+
+GROUP = "tl_core"
+CORE = "tl-core"
+"""Stands where a plugin's name would, for what the core itself contributes."""
+
+_LARGEST_FILE_READ = 2**20
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    origin: str
+    """The distribution and its version, or "registered in-process"."""
+    hooks: tuple[str, ...]
+    digest: str
+    """Changes whenever the plugin's behaviour may have."""
+
+
+class _Registry:
+    """The plugins of this process."""
+
+    def __init__(self) -> None:
+        self.manager = pluggy.PluginManager(GROUP)
+        self.manager.add_hookspecs(Hooks)
+        self.manager.add_hookspecs(Observers)
+        self.plugins: dict[str, Plugin] = {}
+        self.blocked = {name.strip() for name in os.environ.get("TL_BLOCK_PLUGINS", "").split(",")} - {""}
+        self.memo: dict[Any, Any] = {}
+        self.lock = threading.RLock()
+        self.current = False
+
+    def refresh(self) -> "_Registry":
+        """Import the installed plugins that are missing. A broken one fails again at every use."""
+        with self.lock:
+            if not self.current:
+                self.current = True  # a plugin may ask about plugins as it is imported
+                try:
+                    for entry in _entry_points().values():
+                        if entry.name not in self.plugins and entry.name not in self.blocked:
+                            self.load(entry)
+                except BaseException:
+                    self.current = False
+                    raise
+        return self
+
+    def load(self, entry: importlib_metadata.EntryPoint) -> None:
+        try:
+            plugin = entry.load()
+        except Exception as error:
+            way_out = f"Repair or uninstall it, or set TL_BLOCK_PLUGINS={entry.name}."
+            raise PluginError(entry.name, f"importing {entry.value} raised {error!r}. {way_out}") from error
+        origin = _origin(entry)
+        self.add(plugin, entry.name, origin, origin + _package_digest(entry.module.partition(".")[0]))
+
+    def add(self, plugin: object, name: str, origin: str, digest: str) -> None:
+        if name in self.plugins:
+            raise PluginError(name, f"a plugin of this name is there already ({self.plugins[name].origin}).")
+        if (version := getattr(plugin, "TL_API_VERSION", API_VERSION)) != API_VERSION:
+            raise PluginError(name, f"it needs plugin API version {version!r}, but this tl-core has {API_VERSION}.")
+        hooks = self.hooks_of(plugin, name)
+        try:
+            self.manager.register(plugin, name)
+        except (pluggy.PluginValidationError, ValueError) as error:
+            if self.manager.has_plugin(name):
+                self.manager.unregister(name=name)
+            raise PluginError(name, str(error)) from error
+        self.plugins[name] = Plugin(name, origin, hooks, digest)
+        self.memo.clear()
+
+    def hooks_of(self, plugin: object, name: str) -> tuple[str, ...]:
+        known = [hook for hook in (*vars(Hooks), *vars(Observers)) if hook.startswith("tl_")]
+        hooks = set()
+        for attribute in dir(plugin):
+            marks = self.manager.parse_hookimpl_opts(plugin, attribute)
+            if marks is None:
+                if attribute in known:
+                    raise PluginError(name, f"{attribute} would never be called. Mark it with @tl_core.hookimpl.")
+                continue
+            hook = marks.get("specname") or attribute
+            if hook not in known:
+                raise PluginError(name, f"there is no hook {hook!r}. {suggestion(hook, known)}")
+            if marks.get("wrapper") or marks.get("hookwrapper"):
+                raise PluginError(name, f"{hook} is a wrapper, and tl-core's hooks cannot be wrapped.")
+            hooks.add(hook)
+        return tuple(sorted(hooks))
+
+    def remove(self, name: str) -> None:
+        if self.plugins.pop(name, None):
+            self.manager.unregister(name=name)
+            self.memo.clear()
+
+
+_registry = _Registry()
+
+
+def _origin(entry: importlib_metadata.EntryPoint) -> str:
+    return f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+
+
+@functools.cache
+def _entry_points() -> dict[str, importlib_metadata.EntryPoint]:
+    found: dict[str, importlib_metadata.EntryPoint] = {}
+    for entry in sorted(importlib_metadata.entry_points(group=GROUP), key=lambda entry: entry.name):
+        if (other := found.setdefault(entry.name, entry)) is not entry and entry.name not in _registry.blocked:
+            raise PluginError(entry.name, f"both {_origin(other)} and {_origin(entry)} install a plugin of this name.")
+    return found
+
+
+def _package_digest(package: str) -> str:
+    """Of every file of a top-level package or module. Content decides, as an installer may reset all dates."""
+    spec = importlib.util.find_spec(package)
+    assert spec is not None, "the package is imported already"
+    digest = hashlib.sha256()
+    for root in spec.submodule_search_locations or [str(spec.origin)]:
+        for path in _files(root):
+            status = os.stat(path)
+            digest.update(os.fsencode(f"{path.removeprefix(root)}:{status.st_size}:"))
+            small = status.st_size <= _LARGEST_FILE_READ
+            digest.update(Path(path).read_bytes() if small else str(status.st_mtime_ns).encode())
+    return digest.hexdigest()
+
+
+def _files(path: str) -> Iterator[str]:
+    if os.path.isdir(path):
+        for name in sorted(os.listdir(path)):
+            if name != "__pycache__" and not name.startswith("."):
+                yield from _files(os.path.join(path, name))
+    elif os.path.isfile(path):
+        yield path
+
+
+def loaded() -> list[Plugin]:
+    """The active plugins, by name."""
+    return [plugin for _, plugin in sorted(_registry.refresh().plugins.items())]
+
+
+def blocked() -> list[str]:
+    return sorted(_registry.blocked)
+
+
+def register(plugin: object, name: str | None = None) -> str:
+    """Add a module or object with hook implementations, and return its name.
+
+    Its code and state cannot be fingerprinted, so kernels built with it are shared with no other registration.
+    """
+    name = name or getattr(plugin, "__name__", type(plugin).__name__)
+    with _registry.lock:
+        if name in _registry.blocked:
+            raise PluginError(name, "this name is blocked.")
+        _registry.refresh().add(plugin, name, "registered in-process", uuid.uuid4().hex)
+    return name
+
+
+def unregister(name: str) -> None:
+    """Remove a plugin that `register` added."""
+    with _registry.lock:
+        ours = _registry.plugins.keys() - _entry_points().keys()
+        if name not in ours:
+            raise ConfigError(f"no plugin was registered as {name!r}", hint=suggestion(name, ours))
+        _registry.remove(name)
+
+
+@contextmanager
+def registered(plugin: object, name: str | None = None) -> Iterator[str]:
+    """`register` for the length of a `with` block."""
+    name = register(plugin, name)
+    try:
+        yield name
+    finally:
+        with _registry.lock:
+            _registry.remove(name)
+
+
+def block(name: str) -> None:
+    """Turn a plugin off, as TL_BLOCK_PLUGINS does. Before the first compile, it is not even imported."""
+    with _registry.lock:
+        known = {*importlib_metadata.entry_points(group=GROUP).names, *_registry.plugins, *_registry.blocked}
+        if name not in known:
+            raise ConfigError(f"there is no plugin {name!r}", hint=suggestion(name, known))
+        _registry.blocked.add(name)
+        _registry.remove(name)
+
+
+def unblock(name: str) -> None:
+    """Let an installed plugin load again."""
+    with _registry.lock:
+        _registry.blocked.discard(name)
+        _registry.current = False
+        _entry_points.cache_clear()
+
+
+def per_plugin_set(function: Callable[[], Item]) -> Callable[[], Item]:
+    """Remember a function's result until a plugin comes or goes."""
+
+    @functools.wraps(function)
+    def remembered() -> Item:
+        with _registry.lock:
+            memo = _registry.refresh().memo
+            if function not in memo:
+                memo[function] = function()
+            return memo[function]
+
+    return remembered
+
+
+@functools.cache
+def _core_digest() -> str:
+    return _package_digest("tl_core")
+
+
+@per_plugin_set
+def fingerprint() -> str:
+    """A digest of the code of the core and of every active plugin, for cache keys."""
+    parts = [_core_digest(), *(f"{plugin.name}={plugin.digest}" for plugin in loaded())]
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
+
+
+@contextmanager
+def blaming(plugin: str, activity: str) -> Iterator[None]:
+    """Turn a crash into a `PluginError`. Errors that already say who is at fault go through."""
+    try:
+        yield
+    except (CompileError, PluginError):
+        raise
+    except Exception as error:
+        raise PluginError(plugin, f"{activity} raised {type(error).__name__}: {error}") from error
+
+
+def _calls(hook: str, arguments: dict[str, Any]) -> list[tuple[str, Callable[[], Any]]]:
+    implementations = getattr(_registry.refresh().manager.hook, hook).get_hookimpls()
+    return [
+        (each.plugin_name, functools.partial(each.function, *(arguments[name] for name in each.argnames)))
+        for each in sorted(implementations, key=lambda each: each.plugin_name)
+    ]
+
+
+def collect(hook: str, kind: type[Item], **arguments: Any) -> list[tuple[str, Item]]:
+    """What all plugins answer to a hook, each item beside the name of its plugin."""
+    answers = []
+    for plugin, call in _calls(hook, arguments):
+        with blaming(plugin, hook):
+            answer = call()
+            if isinstance(answer, kind):
+                raise PluginError(plugin, f"{hook} returned one {kind.__name__}. Put it in a list.")
+            for item in answer or ():
+                if not isinstance(item, kind):
+                    raise PluginError(plugin, f"{hook} must return a list of {kind.__name__}, but it holds {item!r}.")
+                answers.append((plugin, item))
+    return answers
+
+
+def by_name(answers: list[tuple[str, Any]], what: str) -> dict[str, tuple[str, Any]]:
+    """Answers by their `name`, which must differ."""
+    named: dict[str, tuple[str, Any]] = {}
+    for plugin, item in answers:
+        if item.name in named:
+            raise PluginError(plugin, f"its {what} {item.name!r} is also provided by {named[item.name][0]!r}.")
+        named[item.name] = plugin, item
+    return named
+
+
+def notify(hook: str, **arguments: Any) -> None:
+    """Call every implementation of an observer hook."""
+    for plugin, call in _calls(hook, arguments):
+        with blaming(plugin, hook):
+            call()

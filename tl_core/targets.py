@@ -1,0 +1,107 @@
+"""From the name of a target, such as "cuda:sm_90", to a backend."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from tl_core import plugins
+from tl_core.errors import ConfigError, suggestion
+
+if TYPE_CHECKING:
+    from tl_core.backend.backend import Backend
+
+# Only for messages: the package to install for a name that nothing answers to.
+_PACKAGES = {"cpu": "tl-cpu", "cuda": "tl-cuda", "hip": "tl-hip", "sim": "tl-sim"}
+_ARCHITECTURE_PREFIXES = {"sm_": "cuda", "gfx": "hip"}
+
+
+class Finding(NamedTuple):
+    """One line of `tlc doctor`."""
+
+    subject: str
+    found: bool
+    text: str
+    """What was found, or how to get it."""
+
+
+@dataclass(frozen=True)
+class BackendEntry:
+    """A backend before anything of it is imported. Its functions import what they need."""
+
+    name: str
+    """What stands before the colon in a target's name."""
+    create: Callable[[str | None], Backend]
+    """Given what stands after the colon, or None."""
+    architectures: tuple[str, ...] = ()
+    """What may stand after the colon."""
+    sees_device: Callable[[], bool] | None = None
+    """Whether a device is visible, so that "auto" may choose this backend."""
+    simulates: bool = False
+    """Whether it takes the architectures of other backends: see `owner_of`."""
+    diagnose: Callable[[], Iterable[Finding]] | None = None
+    """Looks for the toolchain and the devices."""
+
+
+@plugins.per_plugin_set
+def entries() -> dict[str, BackendEntry]:
+    """The backends that plugins provide, by name."""
+    named = plugins.by_name(plugins.collect("tl_backends", BackendEntry), "backend")
+    return {name: entry for name, (_, entry) in sorted(named.items())}
+
+
+def how_to_get(backend: str) -> str:
+    """A sentence on a backend that no plugin provides."""
+    package = _PACKAGES.get(backend)
+    if package is None:
+        return suggestion(backend, {*entries(), *_PACKAGES, "auto"})
+    if package in plugins.blocked():
+        return f"The plugin {package} provides it, and is blocked."
+    return f"Install the package {package}, which provides it."
+
+
+def missing() -> list[str]:
+    """The project's own backends that are not there."""
+    return [name for name in _PACKAGES if name not in entries()]
+
+
+def owner_of(architecture: str) -> BackendEntry:
+    """The backend that compiles for an architecture, such as "sm_90"."""
+    for entry in entries().values():
+        if architecture in entry.architectures and not entry.simulates:
+            return entry
+    hint = suggestion(architecture, {name for entry in entries().values() for name in entry.architectures})
+    for prefix, backend in _ARCHITECTURE_PREFIXES.items():
+        if architecture.startswith(prefix) and backend not in entries():
+            hint = how_to_get(backend)
+    raise ConfigError(f"no installed backend has the architecture {architecture!r}", hint=hint)
+
+
+def choose(target: str | None = "auto") -> str:
+    """`target` itself, unless it is "auto": then TL_TARGET, else a backend that sees a device, else "cpu"."""
+    if target is not None and not isinstance(target, str):
+        raise ConfigError(f'a target is a name such as "cuda:sm_90", not {target!r}')
+    for name in (target, os.environ.get("TL_TARGET", "").strip()):
+        if name and name != "auto":
+            return name
+    return next((name for name, entry in entries().items() if entry.sees_device and entry.sees_device()), "cpu")
+
+
+def resolve(target: str | None = "auto") -> Backend:
+    """The backend for a target's name."""
+    chosen = choose(target)
+    name, colon, architecture = chosen.partition(":")
+    entry = entries().get(name)
+    if entry is None:
+        hint = how_to_get(name)
+        if chosen != target and entries():
+            hint += f" Or name a target: {', '.join(entries())}."
+        raise ConfigError(f"no installed plugin provides the target {chosen!r}", hint=hint)
+    if colon and entry.simulates:
+        owner_of(architecture)
+    elif colon and architecture not in entry.architectures:
+        hint = suggestion(architecture, entry.architectures)
+        raise ConfigError(f"the backend {name!r} has no architecture {architecture!r}", hint=hint)
+    return entry.create(architecture or None)
