@@ -70,9 +70,12 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
     return const(True, "bool") if result is None else result
 
 
-def buffer(name: str, shape: Sequence[Index], dtype: str, scope: str, strides: Sequence[Index] = ()) -> Var:
+def buffer(
+    name: str, shape: Sequence[Index], dtype: str, scope: str, strides: Sequence[Index] = (), alignment: int = 16
+) -> Var:
+    """`alignment` is that of the first element, in bytes."""
     sizes, steps = [expr(size) for size in shape], [expr(stride) for stride in strides]
-    return tirx.decl_buffer(sizes, dtype, name=name, scope=scope, strides=steps, layout=None)
+    return tirx.decl_buffer(sizes, dtype, name=name, scope=scope, strides=steps, data_alignment=alignment, layout=None)
 
 
 def is_buffer(value: Expr) -> bool:

@@ -1,0 +1,147 @@
+"""The tensor-core instructions: `mma.sync` for a warp, and sm_90's `wgmma` for a group of four."""
+
+from functools import cache, partial
+
+from tvm.ir import Expr, TensorRegion
+
+from tl_core.backend.helper import Helper
+from tl_core.backend.instructions import Instruction, Mma, SharedMma
+from tl_core.ir.dtypes import bits, dtype_of, itemsize
+from tl_core.ir.layouts import Layout, SharedLayout
+from tl_core.ir.thread_ops import INSTRUCTION
+from tl_cuda.dialect import SHARED_ADDRESS
+
+_PTX_TYPES = {
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "float32": "tf32",
+    "float64": "f64",
+    "int8": "s8",
+    "uint8": "u8",
+    "float8_e4m3fn": "e4m3",
+    "float8_e5m2": "e5m2",
+}
+# PTX type, C type and asm constraint.
+_ACCUMULATORS = {"float32": ("f32", "float", "f"), "int32": ("s32", "i32", "r"), "float64": ("f64", "double", "d")}
+_FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+_WIDE_PAIRS = [(dtype, dtype, "float32") for dtype in ("float16", "bfloat16", "float32")]
+_INTEGER_PAIRS = [(a, b, "int32") for a in ("int8", "uint8") for b in ("int8", "uint8")]
+_FLOAT8_PAIRS = [(a, b, "float32") for a in _FLOAT8 for b in _FLOAT8]
+
+
+def records(arch: str) -> list[Instruction]:
+    warp: list[Instruction] = [_mma(*types) for types in [*_WIDE_PAIRS, *_INTEGER_PAIRS]]
+    warp.append(_mma("float64", "float64", "float64"))
+    if arch == "sm_80":
+        return warp
+    return warp + [_wgmma(*types) for types in [*_WIDE_PAIRS, *_INTEGER_PAIRS, *_FLOAT8_PAIRS]]
+
+
+def _fragment(rows: int, columns: int, run: int, warps: int = 1) -> Layout:
+    """The pattern of every operand: four lanes share a row, `run` elements each, and a warp covers eight rows."""
+    height = rows // warps
+    threads = [(4, 1, run), (8, 0, 1), (warps, 0, height)]
+    return Layout((rows, columns), threads, [(run, 1, 1), (height // 8, 0, 8), (columns // (4 * run), 1, 4 * run)])
+
+
+def _option(dtype: str) -> str | None:
+    return "tl.allow_tf32" if dtype == "float32" else None
+
+
+def _braces(first: int, count: int) -> str:
+    return "{" + ",".join(f"%{first + i}" for i in range(count)) + "}"
+
+
+def _operands(constraint: str, array: str, count: int) -> str:
+    return ", ".join(f'"{constraint}"({array}[{i}])' for i in range(count))
+
+
+def _mma(a_dtype: str, b_dtype: str, c_dtype: str) -> Mma:
+    run = max(32 // bits(a_dtype), 1)
+    m, k, word, constraint = (8, 4, "double", "d") if a_dtype == "float64" else (16, 8 * run, "u32", "r")
+    a, b, c = _fragment(m, k, run), _fragment(8, k, run), _fragment(m, 8, 2)
+    c_type, c_word, c_constraint = _ACCUMULATORS[c_dtype]
+    a_type, b_type = _PTX_TYPES[a_dtype], _PTX_TYPES[b_dtype]
+    name = f"mma.sync.aligned.m{m}n8k{k}.row.col.{c_type}.{a_type}.{b_type}.{c_type}"
+    sums, a_words, b_words = c.register_count, a.register_count // run, b.register_count // run
+    d = _braces(0, sums)
+    body = (
+        f"const {word} *x = (const {word}*)a, *y = (const {word}*)b;\n"
+        f'asm("{name} {d}, {_braces(sums, a_words)}, {_braces(sums + a_words, b_words)}, {d};"\n'
+        f"    : {_operands('+' + c_constraint, 'c', sums)}\n"
+        f"    : {_operands(constraint, 'x', a_words)}, {_operands(constraint, 'y', b_words)});"
+    )
+    helper = Helper.function(
+        f"tl_mma_{a_type}_{b_type}",
+        "void",
+        f"{c_word}* c, const void* a, const void* b",
+        body,
+        model=f"mma<{m}, 8, {k}, ptx_{a_type}, ptx_{b_type}>",
+    )
+    return Mma(name, a_dtype, b_dtype, c_dtype, a, b, c, m * k, helper, _option(a_dtype))
+
+
+def _wgmma(a_dtype: str, b_dtype: str, c_dtype: str) -> SharedMma:
+    run = 32 // bits(a_dtype)
+    widths = [n for n in range(8, 257, 8) if c_dtype != "int32" or n <= 24 or n % 16 == 0]
+    return SharedMma(
+        f"wgmma.{_PTX_TYPES[a_dtype]}",
+        a_dtype,
+        b_dtype,
+        c_dtype,
+        a=_fragment(64, 8 * run, run, warps=4),
+        widths=tuple(widths),
+        c=lambda n: _fragment(64, n, 2, warps=4),
+        transposes=bits(a_dtype) == 16,
+        describe=_describe,
+        helper=partial(_wgmma_helper, a_dtype, b_dtype, c_dtype),
+        option=_option(a_dtype),
+    )
+
+
+@cache
+def _wgmma_helper(
+    a_dtype: str, b_dtype: str, c_dtype: str, n: int, a_in_registers: bool, a_k_major: bool, b_k_major: bool
+) -> Helper:
+    c_type, c_word, c_constraint = _ACCUMULATORS[c_dtype]
+    a_type, b_type, k = _PTX_TYPES[a_dtype], _PTX_TYPES[b_dtype], 256 // bits(a_dtype)
+    sums, a_operands = n // 2, 4 if a_in_registers else 1
+    a_transposed, b_transposed = int(not (a_in_registers or a_k_major)), int(not b_k_major)
+    immediates = [] if c_dtype == "int32" else [1, 1]
+    if bits(a_dtype) == 16:
+        immediates += [b_transposed] if a_in_registers else [a_transposed, b_transposed]
+    a_text = _braces(sums, 4) if a_in_registers else f"%{sums}"
+    operands = ", ".join([_braces(0, sums), a_text, f"%{sums + a_operands}", "p", *map(str, immediates)])
+    a_inputs = _operands("r", "((const u32*)a)", 4) if a_in_registers else '"l"(a)'
+    body = (
+        f'asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{sums + a_operands + 1}, 0;"\n'
+        f'    " wgmma.mma_async.sync.aligned.m64n{n}k{k}.{c_type}.{a_type}.{b_type} {operands}; }}"\n'
+        f"    : {_operands('+' + c_constraint, 'c', sums)}\n"
+        f'    : {a_inputs}, "l"(b), "r"((i32)accumulate));'
+    )
+    form = ("r" if a_in_registers else "nt"[a_transposed]) + "nt"[b_transposed]
+    return Helper.function(
+        f"tl_wgmma_n{n}_{a_type}_{b_type}_{form}",
+        "void",
+        f"{c_word}* c, {'const void*' if a_in_registers else 'u64'} a, u64 b, bool accumulate",
+        body,
+        model=f"wgmma<{n}, {k}, ptx_{a_type}, ptx_{b_type}, {int(a_in_registers)}, {a_transposed}, {b_transposed}>",
+    )
+
+
+_DESCRIPTOR = Helper.function(
+    "tl_descriptor",
+    "u64",
+    "u32 address, i32 offset, i32 leading, i32 stride, i32 mode",
+    "u32 low = (address >> 4 & 0x3fff) + (offset >> 4) + (leading >> 4 << 16);\n"
+    "return (u64)((u32)stride >> 4 | (u32)mode << 30) << 32 | low;",
+)
+_SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
+
+
+def _describe(first: TensorRegion, offset: int, layout: SharedLayout, k_major: bool) -> Expr:
+    """A matrix descriptor: the start, the bytes from panel to panel, and those from eight rows to the next."""
+    width = layout.panel * itemsize(dtype_of(first.source))
+    address = INSTRUCTION(first, dtype="uint32", helper=SHARED_ADDRESS, access="r")
+    leading = 16 if k_major else layout.shape[-2] * width
+    return INSTRUCTION(address, offset, leading, 8 * width, _SWIZZLE_MODES[width], dtype="uint64", helper=_DESCRIPTOR)
