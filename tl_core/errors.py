@@ -2,12 +2,42 @@
 
 import difflib
 import linecache
+import threading
 from collections.abc import Iterable
+from typing import Any
 
+import tvm_ffi
 from tvm.ir import Span
 
+_in_flight = threading.local()
 
-class CompileError(Exception):
+
+class _HandBack:
+    def __new__(cls, text: str) -> Any:
+        return vars(_in_flight).pop("error", None) or RuntimeError(text)
+
+
+class IntactError(Exception):
+    """An exception that stays itself when it is raised inside one of TVM's traversals.
+
+    TVM carries only a class's name and a text through its C++, and makes a new exception of them on the other side.
+    It asks for the text just before, so that is when the exception is put aside to be handed back.
+    """
+
+    def __init_subclass__(cls) -> None:
+        name = f"{cls.__module__}.{cls.__qualname__}"
+        tvm_ffi.register_error(name, cls)
+        tvm_ffi.register_error(name, _HandBack)
+
+    def __str__(self) -> str:
+        _in_flight.error = self
+        return self.describe()
+
+    def describe(self) -> str:
+        return super().__str__()
+
+
+class CompileError(IntactError):
     """A program that cannot be compiled faithfully: the rule it breaks, where, and a way out."""
 
     def __init__(self, problem: str, span: Span | None = None, hint: str | None = None) -> None:
@@ -23,7 +53,7 @@ class CompileError(Exception):
             self.file, self.line = str(span.source_name.name), int(span.line)
         return self
 
-    def __str__(self) -> str:
+    def describe(self) -> str:
         lines = [self.problem]
         if self.file is not None and self.line is not None:
             lines = [f"{self.file}:{self.line}: {self.problem}"]
@@ -46,14 +76,14 @@ class ConfigError(CompileError, ValueError):
     """A target, option or plugin name that does not exist, or an option's value that does not fit."""
 
 
-class PluginError(Exception):
+class PluginError(IntactError):
     """A fault in a plugin, and not in the user's program."""
 
     def __init__(self, plugin: str, problem: str) -> None:
         super().__init__(plugin, problem)
         self.plugin, self.problem = plugin, problem
 
-    def __str__(self) -> str:
+    def describe(self) -> str:
         return f"plugin {self.plugin!r}: {self.problem}"
 
 

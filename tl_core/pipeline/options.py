@@ -28,7 +28,7 @@ class Option:
         elif type(value) in kinds:
             return value
         elif type(value) is int and (float in kinds or (bool in kinds and value in (0, 1))):
-            return kinds[0](value)
+            return float(value) if float in kinds else bool(value)
         wanted = " or ".join("a list of strings" if kind is tuple else kind.__name__ for kind in kinds)
         raise ConfigError(f"the option {self.name!r} takes {wanted}, not {value!r}", hint=self.help)
 

@@ -2,6 +2,7 @@
 
 import graphlib
 import heapq
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -52,7 +53,7 @@ def schedule(target: Target, disabled: Iterable[str] = ()) -> list[Scheduled]:
 def order(answers: list[tuple[str, Pass]]) -> list[Scheduled]:
     """(plugin, pass) pairs by phase, then by `after` and `before`, then by name."""
     passes = _with_replacements(answers)
-    graph: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter({name: () for name in passes})
+    graph: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter(dict.fromkeys(passes, ()))
     claimed_by = _constraints(answers, passes)
     for first, second in claimed_by:
         graph.add(second, first)
@@ -60,7 +61,7 @@ def order(answers: list[tuple[str, Pass]]) -> list[Scheduled]:
         graph.prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1]
-        claims = [(first, second, claimed_by[first, second]) for first, second in zip(cycle, cycle[1:])]
+        claims = [(first, second, claimed_by[first, second]) for first, second in itertools.pairwise(cycle)]
         # A cycle is closed by someone who orders a pass against another plugin's, if anyone does.
         intruders = [by for first, second, by in claims if {passes[first].plugin, passes[second].plugin} != {by}]
         steps = "; ".join(f"{by!r} wants {first!r} before {second!r}" for first, second, by in claims)

@@ -9,6 +9,7 @@ from tvm.ir import Span
 from tvm.tirx import PrimFunc
 
 from tl_core.backend.target import Target
+from tl_core.errors import IntactError
 from tl_core.pipeline.variant import Variant
 
 
@@ -71,7 +72,7 @@ class Pass:
             object.__setattr__(self, side, (names,) if isinstance(names, str) else tuple(names))
 
 
-class Retry(Exception):
+class Retry(IntactError):
     """Raised by a pass to run this launch's pipeline again from the start, with `options` merged into the context's.
 
     They need not be declared. The notes made so far are dropped.
