@@ -11,6 +11,8 @@ from tl_core import targets
 
 SIMULATED = ("sm_80", "sm_90", "gfx90a", "gfx942")
 
+collect_ignore = ["installs"]  # slow, and they need a package index: `make test-installs`
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 

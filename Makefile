@@ -1,0 +1,57 @@
+# Needs only Python 3.10 or later. Everything is installed into this folder.
+
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= auto
+BIN := $(VENV)/bin
+PROJECTS := . $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
+
+# hipRTC has no wheel. Take the system's ROCm, or else fetch conda-forge's if micromamba is there.
+ifeq ($(ROCM_PATH)$(wildcard /opt/rocm),)
+ifneq ($(wildcard .rocm/.fetched)$(shell command -v micromamba),)
+export ROCM_PATH := $(CURDIR)/.rocm
+ROCM := .rocm/.fetched
+endif
+endif
+
+.PHONY: demo install test test-installs lint fuzz dist clean
+
+demo: install  ## compile a GEMM for sm_90, show what it became, run it and check it
+	$(BIN)/python examples/demo.py
+
+install: $(VENV)/.installed
+
+test: $(VENV)/.dev-installed $(ROCM)  ## more arguments for pytest go in ARGS
+	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+
+test-installs: $(VENV)/.dev-installed $(ROCM)  ## build the distributions and use them in fresh environments
+	$(BIN)/python -m pytest tests/installs $(ARGS)
+
+fuzz: $(VENV)/.dev-installed
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy tl_core $(wildcard plugins/*/tl_*/)
+	$(BIN)/lint-imports
+
+dist: $(VENV)/.dev-installed  ## a wheel and an sdist of each project
+	for project in $(PROJECTS); do $(BIN)/uv build --out-dir dist $$project || exit; done
+
+clean:
+	rm -rf .venv .rocm dist
+
+$(VENV)/.installed: $(PROJECTS:%=%/pyproject.toml)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PROJECTS:%=--editable %)
+	touch $@
+
+$(VENV)/.dev-installed: $(VENV)/.installed requirements-dev.txt
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement requirements-dev.txt
+	touch $@
+
+.rocm/.fetched:
+	rm -rf .rocm
+	micromamba create --yes --quiet --prefix ./.rocm --channel conda-forge hip-runtime-amd=6.3.3
+	touch $@
