@@ -1,0 +1,84 @@
+"""Arithmetic and conversions that have an instruction of their own."""
+
+from tl_core.backend.helper import Helper
+from tl_core.backend.printer import Spelling
+from tl_core.backend.printer.signatures import approximations, builtin
+from tl_cuda.ptx import CONSTRAINTS, asm, holes, operand
+
+Table = dict[tuple[str, ...], Helper | Spelling]
+
+_HALVES = {"float16": "f16", "bfloat16": "bf16"}
+_FLOAT8 = {"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"}
+
+
+def _instruction(mnemonic: str, result: str, *sources: str) -> Helper:
+    """It is not volatile, so the toolchain may share, move or drop it."""
+    inputs = [operand(CONSTRAINTS[held], name) for held, name in zip(sources, "abc")]
+    output = operand("=" + CONSTRAINTS[result], "d")
+    statement = asm(f"{mnemonic} {holes(0, len(sources) + 1)};", *inputs, outputs=[output], pure=True)
+    parameters = ", ".join(f"{held} {name}" for held, name in zip(sources, "abc"))
+    model = mnemonic.replace(".", "_")
+    return Helper.function(f"tl_ptx_{model}", result, parameters, f"{result} d;\n{statement}\nreturn d;", model)
+
+
+def _calling(helper: Helper, arguments: str) -> Spelling:
+    return Spelling(f"{helper.name}({arguments})", (helper,))
+
+
+def operations(hopper: bool) -> Table:
+    table: Table = {
+        ("rsqrt", "float32"): builtin("rsqrt", "float32", "rsqrtf"),
+        ("rsqrt", "float64"): builtin("rsqrt", "float64", "rsqrt"),
+        ("popcount", "uint32"): builtin("popcount", "uint32", "__popc"),
+        ("popcount", "uint64"): builtin("popcount", "uint64", "__popcll"),
+        ("clz", "uint32"): builtin("clz", "uint32", "__clz"),
+        ("clz", "uint64"): builtin("clz", "uint64", "__clzll"),
+        ("dp4a", "int32"): builtin("dp4a", "int32", "__dp4a", arity=3),
+    }
+    return table | _halves(hopper) | _conversions(hopper)
+
+
+def _halves(hopper: bool) -> Table:
+    table: Table = {}
+    for dtype, name in _HALVES.items():
+        for suffix, held in (("", "u16"), ("x2", "u32")):
+            key = dtype + suffix
+            table["fma", key] = fma = _instruction(f"fma.rn.{name}{suffix}", held, held, held, held)
+            for operation in ("add", "sub", "mul", "min", "max"):
+                table[operation, key] = _instruction(f"{operation}.{name}{suffix}", held, held, held)
+            if dtype == "bfloat16" and not hopper:  # sm_80 has only the fused form: with 1, -1 and -0
+                one, minus_one, minus_zero = (f"0x{bits * (2 if suffix else 1)}u" for bits in ("3f80", "bf80", "8000"))
+                table["add", key] = _calling(fma, f"{{0}}, {one}, {{1}}")
+                table["sub", key] = _calling(fma, f"{{1}}, {minus_one}, {{0}}")
+                table["mul", key] = _calling(fma, f"{{0}}, {{1}}, {minus_zero}")
+    return table
+
+
+def _conversions(hopper: bool) -> Table:
+    """An instruction that packs two values takes the high one first."""
+    widen = _instruction("cvt.f32.f16", "f32", "u16")
+    table: Table = {("cast", "float16", "float32"): widen}
+    for dtype, name in _HALVES.items():
+        table["cast", "float32", dtype] = _instruction(f"cvt.rn.{name}.f32", "u16", "f32")
+        pack = _instruction(f"cvt.rn.{name}x2.f32", "u32", "f32", "f32")
+        table["cast", "float32", f"{dtype}x2"] = _calling(pack, "{1}, {0}")
+    for dtype, name in _FLOAT8.items() if hopper else ():
+        pack = _instruction(f"cvt.rn.satfinite.{name}x2.f32", "u16", "f32", "f32")
+        unpack = _instruction(f"cvt.rn.f16x2.{name}x2", "u32", "u16")
+        table["cast", "float32", f"{dtype}x2"] = _calling(pack, "{1}, {0}")
+        table["cast", "float32", dtype] = Spelling(f"{name}({pack.name}(0.0f, {{0}}))", (pack,))
+        table["cast", f"{dtype}x2", "float16x2"] = unpack
+        table["cast", dtype, "float16"] = Spelling(f"f16({unpack.name}({{0}}))", (unpack,))
+        table["cast", dtype, "float32"] = Spelling(f"{widen.name}(f16({unpack.name}({{0}})))", (widen, unpack))
+    return table
+
+
+def fast_operations() -> Table:
+    def approximate(name: str) -> Helper:
+        return _instruction(f"{name}.approx.ftz.f32", "f32", "f32")
+
+    return {
+        **approximations(exp2=approximate("ex2"), log2=approximate("lg2"), reciprocal=approximate("rcp")),
+        **{(name, "float32"): approximate(name) for name in ("sqrt", "rsqrt", "sin", "cos")},
+        ("tanh", "float32"): _instruction("tanh.approx.f32", "f32", "f32"),
+    }

@@ -1,0 +1,112 @@
+"""Work that goes on behind a thread's back: cp.async, the tensor memory accelerator, and wgmma's groups."""
+
+from tvm.ir import Call
+
+from tl_core.backend.helper import Helper
+from tl_core.backend.printer.signatures import modelled
+from tl_core.ir import ops, thread_ops
+from tl_core.ir.dtypes import dtype_of, itemsize
+from tl_core.ir.nodes import extents_of
+from tl_cuda.ptx import SHARED_ADDRESS, asm, holes, operand, shared
+from tl_cuda.synchronization import Table
+
+TENSOR_MAP = Helper("tl_tensor_map", "struct alignas(64) tl_tensor_map { u64 opaque[16]; };")
+
+
+def _plain(name: str, text: str) -> Helper:
+    return modelled(name, "void", "", asm(text))
+
+
+def _async_copy(call: Call) -> Helper:
+    to = call.args[0]
+    size = extents_of(to)[0] * itemsize(dtype_of(to.source))
+    # Only 16 bytes may bypass L1. A source of 0 bytes reads nothing, and the rest is filled with zeros.
+    text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global.L2::128B [%0], [%1], {size}, %2;"
+    body = asm(text, shared("to"), operand("l", "from"), operand("r", f"valid ? {size} : 0"))
+    return modelled(f"async_copy<{size}>", "void", "void* to, const void* from, bool valid", body, (SHARED_ADDRESS,))
+
+
+def _async_wait(call: Call) -> Helper:
+    pending = int(call.attrs["pending"])
+    return _plain(f"async_wait<{pending}>", f"cp.async.wait_group {pending};")
+
+
+def _bulk(name: str, model: str, text: str, pointers: list[str], rank: int, *extra: str) -> Helper:
+    """The operands are numbered: the shared `pointers`, the map, the coordinates, and then `extra`."""
+    axes = [f"c{axis}" for axis in range(rank)]
+    parameters = [
+        *(f"const void* {name}" for name in pointers),
+        "const tl_tensor_map* map",
+        *(f"i32 {c}" for c in axes),
+    ]
+    body = asm(text, *map(shared, pointers), operand("l", "map"), *(operand("r", axis) for axis in axes), *extra)
+    return Helper.function(name, "void", ", ".join(parameters), body, model, (SHARED_ADDRESS, TENSOR_MAP))
+
+
+def _bulk_load(call: Call) -> Helper:
+    rank, mask = len(call.args) - 3, int((call.attrs or {}).get("multicast", 0))
+    name, mnemonic = f"tl_bulk_load_{rank}d", f"cp.async.bulk.tensor.{rank}d.shared::cluster.global"
+    mnemonic += ".mbarrier::complete_tx::bytes"
+    operands, extra = f"[%0], [%2, {{{holes(3, rank)}}}], [%1]", []
+    if mask:
+        name, mnemonic = f"{name}_multicast_{mask}", f"{mnemonic}.multicast::cluster"
+        operands, extra = f"{operands}, %{3 + rank}", [operand("h", f"u16({mask})")]
+    return _bulk(name, f"bulk_load<{mask}>", f"{mnemonic} {operands};", ["to", "barrier"], rank, *extra)
+
+
+def _bulk_store(call: Call) -> Helper:
+    rank, op = len(call.args) - 2, str(call.attrs["op"])
+    tensor = f"async.bulk.tensor.{rank}d.global.shared::cta"
+    mnemonic = f"cp.{tensor}" if op == "store" else f"cp.reduce.{tensor}.{op}"
+    text = f"{mnemonic}.tile.bulk_group [%1, {{{holes(2, rank)}}}], [%0];"
+    return _bulk(f"tl_bulk_{op}_{rank}d", f"bulk_store<Op::{op}>", text, ["from"], rank)
+
+
+def _bulk_wait(call: Call) -> Helper:
+    pending, reads = int(call.attrs["pending"]), bool(call.attrs["reads_only"])
+    text = f"cp.async.bulk.wait_group{'.read' if reads else ''} {pending};"
+    return _plain(f"bulk_wait<{pending}, {str(reads).lower()}>", text)
+
+
+def _mma_wait(call: Call) -> Helper:
+    pending = int(call.attrs["pending"])
+    return _plain(f"mma_wait<{pending}>", f"wgmma.wait_group.sync.aligned {pending};")
+
+
+def _pin(call: Call) -> Helper:
+    # The constraint is that of the instruction that owns the register, or the toolchain would add a move.
+    held, constraint = ("f32", "+f") if dtype_of(call.args[0].source) == "float32" else ("u32", "+r")
+    body = asm("", outputs=[operand(constraint, f"*({held}*)word")])
+    return Helper.function(f"tl_pin_{held}", "void", "void* word", body, "nothing")
+
+
+def _set_registers(call: Call) -> Helper:
+    count, direction = int(call.attrs["count"]), "inc" if call.attrs["grow"] else "dec"
+    body = asm(f"setmaxnreg.{direction}.sync.aligned.u32 {count};")
+    return Helper.function(f"tl_setmaxnreg_{direction}_{count}", "void", "", body, "nothing")
+
+
+def spellings(hopper: bool) -> Table:
+    table: Table = {
+        thread_ops.ASYNC_COPY: _async_copy,
+        thread_ops.ASYNC_COMMIT: _plain("async_commit", "cp.async.commit_group;"),
+        thread_ops.ASYNC_WAIT: _async_wait,
+        thread_ops.PIN: _pin,
+    }
+    if not hopper:
+        return table
+    prefetch = asm("prefetch.tensormap [%0];", operand("l", "map"))
+    return table | {
+        thread_ops.ENGINE_FENCE: _plain("engine_fence", "fence.proxy.async.shared::cta;"),
+        thread_ops.TENSOR_MAP_PREFETCH: Helper.function(
+            "tl_prefetch_map", "void", "const void* map", prefetch, "nothing"
+        ),
+        thread_ops.BULK_LOAD: _bulk_load,
+        thread_ops.BULK_STORE: _bulk_store,
+        thread_ops.BULK_COMMIT: _plain("bulk_commit", "cp.async.bulk.commit_group;"),
+        thread_ops.BULK_WAIT: _bulk_wait,
+        thread_ops.MMA_BEGIN: _plain("mma_begin", "wgmma.fence.sync.aligned;"),
+        thread_ops.MMA_COMMIT: _plain("mma_commit", "wgmma.commit_group.sync.aligned;"),
+        thread_ops.MMA_WAIT: _mma_wait,
+        ops.SET_REGISTERS: _set_registers,
+    }
