@@ -5,7 +5,7 @@ from functools import cache, partial
 from tl_core.backend.helper import Helper
 from tl_core.backend.instructions import Atomic
 from tl_core.backend.printer import c_type, word_dtype
-from tl_core.backend.printer.signatures import atomic_helper
+from tl_core.backend.printer.signatures import atomic_helper, portable_forms
 from tl_core.ir.dtypes import bits, with_lanes
 from tl_core.ir.nodes import Scope
 from tl_cuda.ptx import CONSTRAINTS, SHARED_ADDRESS, asm, holes, operand, shared
@@ -27,14 +27,8 @@ for (u32 others = 0;;) {{
 
 
 def records(arch: str) -> list[Atomic]:
-    """Ops that only move bits are listed for unsigned types, which serve all others of their size."""
-    hopper, forms = arch != "sm_80", []
+    hopper, forms = arch != "sm_80", portable_forms()
     for scope in (Scope.GLOBAL, Scope.SHARED):
-        forms += [(op, f"uint{size}", 1, scope) for op in ("load", "store") for size in (8, 16, 32, 64)]
-        forms += [("cas", f"uint{size}", 1, scope) for size in (8, 16, 32, 64)]
-        forms += [(op, f"uint{size}", 1, scope) for op in ("exchange", "and", "or", "xor") for size in (32, 64)]
-        forms += [(op, dtype, 1, scope) for op in ("add", "max", "min") for dtype in _INTEGERS]
-        forms += [("add", dtype, 1, scope) for dtype in ("float32", "float64")]
         forms += [("add", dtype, lanes, scope) for dtype in _HALVES for lanes in (1, 2) if hopper or dtype == "float16"]
     if hopper:
         forms += [("add", "float32", lanes, Scope.GLOBAL) for lanes in (2, 4)]

@@ -83,7 +83,8 @@ def _pin(call: Call) -> Helper:
 def _set_registers(call: Call) -> Helper:
     count, direction = int(call.attrs["count"]), "inc" if call.attrs["grow"] else "dec"
     body = asm(f"setmaxnreg.{direction}.sync.aligned.u32 {count};")
-    return Helper.function(f"tl_setmaxnreg_{direction}_{count}", "void", "", body, "nothing")
+    model = f"set_registers<{count}, {int(direction == 'inc')}>"
+    return Helper.function(f"tl_setmaxnreg_{direction}_{count}", "void", "", body, model)
 
 
 def spellings(hopper: bool) -> Table:

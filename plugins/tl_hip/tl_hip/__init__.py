@@ -1,1 +1,66 @@
-"""The HIP backend of tl-core."""
+"""The HIP backend of tl-core, for AMD's gfx90a and gfx942. It has not run on AMD hardware."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING
+
+from tl_core import hookimpl
+from tl_core.errors import ConfigError, DeviceError
+from tl_core.targets import BackendEntry, Finding
+
+if TYPE_CHECKING:
+    from tl_core.backend.backend import Backend
+
+ARCHITECTURES = ("gfx90a", "gfx942")
+_KERNEL_DRIVER = "/dev/kfd"
+
+
+@hookimpl
+def tl_backends() -> list[BackendEntry]:
+    return [BackendEntry("hip", _create, ARCHITECTURES, sees_device=_sees_device, diagnose=_diagnose)]
+
+
+@cache
+def _create(arch: str | None) -> Backend:
+    from tl_hip.backend import Hip
+
+    if arch is None:
+        return _create(_visible_architecture() or "gfx942")
+    if arch not in ARCHITECTURES:  # hipRTC crashes the process on one that it does not know
+        raise ConfigError(f"tl-hip cannot compile for {arch}", hint=f"It supports {' and '.join(ARCHITECTURES)}.")
+    return Hip(arch)
+
+
+def _visible_architecture() -> str | None:
+    if not os.path.exists(_KERNEL_DRIVER):
+        return None
+    from tl_hip.driver import driver
+
+    try:
+        return driver().architecture(driver().current_device())
+    except DeviceError:
+        return None
+
+
+def _sees_device() -> bool:
+    return _visible_architecture() in ARCHITECTURES
+
+
+def _diagnose() -> Iterator[Finding]:
+    from tl_hip import hiprtc
+    from tl_hip.driver import driver
+
+    library = hiprtc.library()
+    yield Finding("hipRTC", library is not None, library or hiprtc.HOW_TO_INSTALL)
+    if library is None:
+        return
+    try:
+        runtime = driver()
+        for device in range(runtime.device_count):
+            arch = runtime.architecture(device)
+            yield Finding(f"GPU {device}", arch in ARCHITECTURES, f"{runtime.device_name(device)} ({arch})")
+    except DeviceError as error:
+        yield Finding("GPU", False, str(error))

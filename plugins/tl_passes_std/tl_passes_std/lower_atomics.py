@@ -6,6 +6,7 @@ a compare-and-swap loop. A vector that is wider than the choice is split, and ea
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from tvm import tirx
@@ -134,7 +135,7 @@ def _choose(update: _Update, records: Records) -> _Method:
         positive, negative = on_bits(op, kind="int"), on_bits("min" if op == "max" else "max")
         if load and swap and positive and negative:
             description = f"{positive.name} or {negative.name} on the bits, by the value's sign"
-            return _Method(1, description, lambda piece: _by_sign(piece, load, swap, positive, negative))
+            return _Method(1, description, partial(_by_sign, load, swap, positive, negative))
     for lanes in widths if op in _COMBINE else ():
         if (load := on_bits("load", lanes)) and (swap := on_bits("cas", lanes)):
             return _by_retrying(load, swap, lanes, f"the target has no atomic {op} of {dtype} in {scope} memory")
@@ -175,7 +176,7 @@ def _directly(update: _Update, record: Atomic, lanes: int) -> _Method:
     return _Method(lanes, record.name + (" with no result" if unused else ""), lower)
 
 
-def _by_sign(update: _Update, load: Atomic, swap: Atomic, positive: Atomic, negative: Atomic) -> _Steps:
+def _by_sign(load: Atomic, swap: Atomic, positive: Atomic, negative: Atomic, update: _Update) -> _Steps:
     """Positive floats are ordered as signed integers, and negative ones in reverse as unsigned integers.
 
     NaN is not in that order. As the operand it becomes the bits that never win. When already stored, it is swapped

@@ -102,7 +102,7 @@ class Expressions:
 
     def thread_op(self, node: Call) -> Helper | Spelling:
         op, dialect = op_of(node), self.speller.dialect
-        if op not in dialect.ops:
+        if op is None or op not in dialect.ops:
             raise CompileError(f"{dialect.name} has no instruction for {node.op.name}")
         entry = dialect.ops[op]
         return entry if isinstance(entry, Helper) else entry(node)

@@ -2,9 +2,22 @@
 
 from tl_core.backend.helper import Helper
 from tl_core.backend.printer.storage import c_type, type_helpers
-from tl_core.ir.dtypes import with_lanes
+from tl_core.ir.dtypes import UNSIGNED, with_lanes
+from tl_core.ir.nodes import Scope
 
 _KEYWORD_OPS = ("and", "or", "xor")
+
+
+def portable_forms() -> list[tuple[str, str, int, str]]:
+    """The (op, dtype, lanes, scope) of the atomics that every GPU has.
+
+    Ops that only move bits are listed for unsigned types, which serve all others of their size.
+    """
+    pairs = [(op, dtype) for op in ("load", "store", "cas") for dtype in UNSIGNED]
+    pairs += [(op, dtype) for op in ("exchange", "and", "or", "xor") for dtype in ("uint32", "uint64")]
+    pairs += [(op, dtype) for op in ("add", "max", "min") for dtype in ("int32", "uint32", "int64", "uint64")]
+    pairs += [("add", "float32"), ("add", "float64")]
+    return [(op, dtype, 1, scope) for scope in (Scope.GLOBAL, Scope.SHARED) for op, dtype in pairs]
 
 
 def atomic_helper(

@@ -1,0 +1,72 @@
+"""The atomics that are one instruction. The pass lower-atomics builds the others from these."""
+
+from functools import cache, partial
+
+from tl_core.backend.helper import Helper
+from tl_core.backend.instructions import Atomic
+from tl_core.backend.printer import c_type
+from tl_core.backend.printer.signatures import atomic_helper, portable_forms
+from tl_core.ir.dtypes import bits, is_float, is_unsigned, with_lanes
+from tl_core.ir.nodes import Scope
+
+_PAIRS = {"float16": ("v2f16", "_Float16"), "bfloat16": ("v2bf16", "i16")}
+_MNEMONICS = {"exchange": "swap", "cas": "cmpswap"}
+_REACH = {Scope.GLOBAL: "agent", Scope.SHARED: "workgroup"}
+
+
+def records(arch: str) -> list[Atomic]:
+    forms = portable_forms()
+    if arch == "gfx90a":
+        forms.append(("add", "float16", 2, Scope.GLOBAL))
+    else:
+        forms += [("add", dtype, 2, scope) for dtype in _PAIRS for scope in _REACH]
+    return [Atomic(_name(*form), *form, partial(_helper, *form)) for form in forms]
+
+
+def _name(op: str, dtype: str, lanes: int, scope: str) -> str:
+    unit = "global" if scope == Scope.GLOBAL else "ds"
+    if op in ("load", "store"):
+        return f"{unit}_{op}_b{bits(dtype)}"
+    if op in ("max", "min"):
+        op = ("u" if is_unsigned(dtype) else "s") + op
+    ending = c_type(dtype) if is_float(dtype) else f"b{bits(dtype)}"
+    return f"{unit}_atomic_{'pk_' * (lanes > 1)}{_MNEMONICS.get(op, op)}_{ending}"
+
+
+@cache
+def _helper(op: str, dtype: str, lanes: int, scope: str, order: str, returns: bool) -> Helper:
+    write = _float_add if lanes > 1 or (is_float(dtype) and scope == Scope.GLOBAL) else _standard
+    body = write(op, dtype, lanes, scope, order) + ("\nreturn old;" if returns else "")
+    return atomic_helper(op, dtype, lanes, scope, order, returns, body)
+
+
+def _standard(op: str, dtype: str, lanes: int, scope: str, order: str) -> str:
+    held, reach = c_type(dtype), f"__HIP_MEMORY_SCOPE_{_REACH[scope].upper()}"
+    ordering, at = f"__ATOMIC_{order.upper()}", f"({held}*)at"
+    if op == "store":
+        return f"__hip_atomic_store({at}, value, {ordering}, {reach});"
+    if op == "load":
+        return f"const {held} old = __hip_atomic_load({at}, {ordering}, {reach});"
+    if op == "cas":
+        failure = {"release": "relaxed", "acq_rel": "acquire"}.get(order, order)
+        orders = f"{ordering}, __ATOMIC_{failure.upper()}"
+        return f"{held} old = expected;\n__hip_atomic_compare_exchange_strong({at}, &old, value, {orders}, {reach});"
+    return f"const {held} old = __hip_atomic_{'fetch_' * (op != 'exchange')}{op}({at}, value, {ordering}, {reach});"
+
+
+def _float_add(op: str, dtype: str, lanes: int, scope: str, order: str) -> str:
+    """The standard form of these is a retry loop. The builtins take no order, so fences supply it."""
+    held = c_type(with_lanes(dtype, lanes))
+    name, element = _PAIRS.get(dtype, (held, held))
+    unit, space = ("global", 1) if scope == Scope.GLOBAL else ("ds", 3)
+    place = f"(__attribute__((address_space({space}))) Value*)at"
+    add = f"__builtin_amdgcn_{unit}_atomic_fadd_{name}({place}, __builtin_bit_cast(Value, value))"
+
+    def fence(side: str) -> list[str]:
+        kind = {side: side, "acq_rel": side, "seq_cst": "seq_cst"}.get(order)
+        return [f'__builtin_amdgcn_fence(__ATOMIC_{kind.upper()}, "{_REACH[scope]}");'] if kind else []
+
+    value = f"using Value = {element}{' __attribute__((ext_vector_type(2)))' * (lanes > 1)};"
+    return "\n".join(
+        [value, *fence("release"), f"const {held} old = __builtin_bit_cast({held}, {add});", *fence("acquire")]
+    )

@@ -1,0 +1,72 @@
+"""From source to a code object, and from that to text. Neither needs a GPU."""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from tl_core.backend.backend import Binary
+from tl_core.errors import CompileError
+
+HOW_TO_INSTALL = (
+    "ROCm was not found. Install ROCm 6.3 or later and set ROCM_PATH to its folder, for example with "
+    '`micromamba create -p "$ROCM_PATH" -c conda-forge hip-runtime-amd=6.3.3`.'
+)
+FLAGS = ("-O3", "-std=c++17", "-fno-strict-aliasing", "-Wno-unused-value")
+_FIGURES = {
+    "registers": ".vgpr_count",
+    "scalar registers": ".sgpr_count",
+    "spilled bytes": ".private_segment_fixed_size",
+    "static shared bytes": ".group_segment_fixed_size",
+}
+
+
+@cache
+def library() -> str | None:
+    """The file of hipRTC, whose name has ROCm's version; None if it does not load."""
+    from hip import hiprtc
+    from rocm.bindings.util.paths import get_library_path
+
+    try:
+        hiprtc.hiprtcVersion()
+    except RuntimeError:
+        return None
+    path = os.fsdecode(get_library_path("hiprtc"))
+    if os.path.isabs(path):
+        return os.path.realpath(path)
+    with open("/proc/self/maps") as maps:  # the system's loader found it
+        return next(line.split(maxsplit=5)[-1].strip() for line in maps if "libhiprtc.so" in line)
+
+
+def compile_source(source: str, names: tuple[str, ...], arch: str, flags: Sequence[str]) -> Binary:
+    from hip import hiprtc
+    from rocm import comgr
+
+    def read(size: Any, fill: Any) -> bytes:
+        content = bytearray(size(program)[1])
+        if content:
+            fill(program, content)
+        return bytes(content)
+
+    options = [flag.encode() for flag in (f"--offload-arch={arch}", *FLAGS, *flags)]
+    _, program = hiprtc.hiprtcCreateProgram(source.encode(), b"kernel.hip", 0, [], [])
+    try:
+        (status,) = hiprtc.hiprtcCompileProgram(program, len(options), options)
+        log = read(hiprtc.hiprtcGetProgramLogSize, hiprtc.hiprtcGetProgramLog).decode(errors="replace").strip("\0\n ")
+        if status != hiprtc.hiprtcResult.HIPRTC_SUCCESS:
+            raise CompileError(f"hipRTC could not compile the emitted source for {arch} ({status.name}):\n{log}")
+        image = read(hiprtc.hiprtcGetCodeSize, hiprtc.hiprtcGetCode)
+    finally:
+        hiprtc.hiprtcDestroyProgram(program.createRef())
+    kernels = comgr.parse_code_obj_metadata(image, len(image))["amdhsa.kernels"]
+    resources = {kernel[".name"]: {name: int(kernel[key]) for name, key in _FIGURES.items()} for kernel in kernels}
+    return Binary(source, names, image, log=log, resources=resources)
+
+
+def disassemble(binary: Binary, arch: str) -> str:
+    from rocm import comgr
+
+    isa = f"amdgcn-amd-amdhsa--{arch}"
+    return "\n".join(
+        f"{name}:\n{comgr.disassemble_code_obj_function(binary.image, isa, name)}" for name in binary.names
+    )
