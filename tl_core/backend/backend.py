@@ -8,6 +8,7 @@ driver launches them. Making a backend must be cheap: load vendor libraries in t
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from tvm.ir import Var
@@ -33,6 +34,8 @@ class Binary:
     """The toolchain's warnings, one a line. `explain()` shows them."""
     resources: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     """For each entry point, the figures that `explain()` shows, such as "registers" and "spilled bytes"."""
+    missing: str = ""
+    """What to install, if there is no toolchain and so only `source`. Whatever needs the image raises this."""
 
 
 class Backend(ABC):
@@ -115,6 +118,8 @@ class EntryPoints(NamedTuple):
     """(pointer): writes which device this thread is on, as `cuCtxGetCurrent` or `hipGetDevice`."""
     set_context: int
     """(value): the reverse, as `cuCtxSetCurrent` or `hipSetDevice`."""
+    is_capturing: int
+    """(stream, pointer): writes whether a graph is being captured, as `cuStreamIsCapturing`."""
     encode_tensor_map: int = 0
     """As `cuTensorMapEncodeTiled`, for targets that have `thread_ops.TENSOR_MAP`."""
 
@@ -182,6 +187,8 @@ class GpuBackend(Backend):
 
     device_type: ClassVar[int]
     """DLPack's code for the tensors that it takes: 2 for CUDA, 10 for ROCm."""
+    host_models: ClassVar[Path | None] = None
+    """A folder with the C++ that stands in for this backend's instructions in the simulator: see `Helper.model`."""
 
     @property
     @abstractmethod
@@ -204,4 +211,4 @@ class GpuBackend(Backend):
         from tl_core.backend.printer import print_source
 
         source = print_source(kernels, self.dialect, options)
-        return self.compile(source.text, tuple(source.names), options)
+        return self.compile(source.text, source.names, options)

@@ -1,0 +1,46 @@
+// Conversions, 16-bit arithmetic and approximate functions. The approximations are exact here, but flush subnormals.
+#include <math.h>
+
+#include "hardware.h"
+
+namespace model {
+namespace {
+
+u16 pack_float8(Type type, float high, float low) { return encode(type, high, true) << 8 | encode(type, low, true); }
+u32 unpack_float8(Type type, u16 pair) { return cvt_rn_f16x2_f32(widen(type, pair >> 8), widen(type, pair & 0xff)); }
+
+}  // namespace
+
+#define TL_BINARY(name, type, operation)                              \
+  u16 name(u16 a, u16 b) { return on_halves(type, operation, a, b); } \
+  u32 name##x2(u32 a, u32 b) { return on_halves(type, operation, a, b); }
+
+#define TL_HALVES(name, type)                                                                                    \
+  u16 cvt_rn_##name##_f32(float a) { return encode(type, a); }                                                   \
+  u32 cvt_rn_##name##x2_f32(float high, float low) { return u32(encode(type, high)) << 16 | encode(type, low); } \
+  float cvt_f32_##name(u16 a) { return widen(type, a); }                                                         \
+  TL_BINARY(add_##name, type, Arithmetic::add)                                                                   \
+  TL_BINARY(sub_##name, type, Arithmetic::sub)                                                                   \
+  TL_BINARY(mul_##name, type, Arithmetic::mul)                                                                   \
+  TL_BINARY(max_##name, type, Arithmetic::max)                                                                   \
+  TL_BINARY(min_##name, type, Arithmetic::min)                                                                   \
+  u16 fma_rn_##name(u16 a, u16 b, u16 c) { return on_halves(type, Arithmetic::fma, a, b, c); }                   \
+  u32 fma_rn_##name##x2(u32 a, u32 b, u32 c) { return on_halves(type, Arithmetic::fma, a, b, c); }
+TL_HALVES(f16, float16)
+TL_HALVES(bf16, bfloat16)
+
+u16 cvt_rn_satfinite_e4m3x2_f32(float high, float low) { return pack_float8(float8_e4m3fn, high, low); }
+u16 cvt_rn_satfinite_e5m2x2_f32(float high, float low) { return pack_float8(float8_e5m2, high, low); }
+u32 cvt_rn_f16x2_e4m3x2(u16 pair) { return unpack_float8(float8_e4m3fn, pair); }
+u32 cvt_rn_f16x2_e5m2x2(u16 pair) { return unpack_float8(float8_e5m2, pair); }
+
+float ex2_approx_ftz_f32(float x) { return flushed(exp2f(flushed(x))); }
+float lg2_approx_ftz_f32(float x) { return log2f(flushed(x)); }
+float rcp_approx_ftz_f32(float x) { return flushed(1 / flushed(x)); }
+float rsqrt_approx_ftz_f32(float x) { return rsqrt(flushed(x)); }
+float sqrt_approx_ftz_f32(float x) { return sqrtf(flushed(x)); }
+float sin_approx_ftz_f32(float x) { return sinf(flushed(x)); }
+float cos_approx_ftz_f32(float x) { return cosf(flushed(x)); }
+float tanh_approx_f32(float x) { return tanhf(x); }
+
+}  // namespace model

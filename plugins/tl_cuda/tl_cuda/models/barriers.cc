@@ -1,0 +1,156 @@
+// Named barriers, the cluster's barrier, and mbarriers with their counts of bytes.
+#include "hardware.h"
+
+namespace model {
+namespace {
+
+constexpr int MAX_COUNT = (1 << 20) - 1;
+constexpr char INITIALISATION[] = "a barrier's initialisation";
+
+struct Load {
+  Box box;
+  u32 task;
+  Site site;
+};
+
+struct Mbarrier {
+  int arrivals, missing, bytes = 0;
+  Moment phase;  // its epoch is the current phase's number, from 1
+  Release release;
+  Clock ended;
+  Queue waiting;
+  std::deque<Load> loads;
+
+  void end_phase_if_complete() {
+    if (missing || bytes) return;
+    release.add(phase);
+    ended = release.clock();
+    ++phase.epoch, missing = arrivals;
+    wake(waiting);
+  }
+};
+
+struct Mbarriers : Unit {
+  Block& block;
+  std::map<u32, Mbarrier> at;
+  struct Visit {
+    Moment when;
+    Site site;
+    const char* what;
+  };
+  std::map<u32, Visit> visits;  // the latest from each thread of another block
+
+  explicit Mbarriers(Block& block) : block(block) {}
+
+  bool unblock() override {
+    for (auto& [offset, barrier] : at) {
+      if (!barrier.waiting.head || barrier.missing || barrier.loads.empty()) continue;
+      const Load& load = barrier.loads.front();
+      fill_box(block, load.box);
+      block.cluster->tasks[load.task] = barrier.phase;
+      barrier.bytes -= load.box.span.size;
+      barrier.loads.pop_front();
+      barrier.end_phase_if_complete();
+      return true;
+    }
+    return false;
+  }
+
+  void retire(const Knowledge& all) override {
+    for (auto& [offset, barrier] : at)
+      if (!barrier.loads.empty())
+        fault_at(barrier.loads[0].site, nullptr, "missing wait: the block exits while a TMA load is under way");
+    for (auto& [agent, visit] : visits)
+      if (!all.follows(visit.when))
+        fault_at(visit.site, nullptr, "missing wait: this block may exit before %s from another block reaches it",
+                 visit.what);
+  }
+};
+
+Mbarrier& barrier_in(Block& block, const void* pointer, const char* what) {
+  Span span = shared_span(pointer, 8, 8, what);
+  span.size = 1;
+  check(block, span, {Use::atomic_load, what});
+  const Record& write = block.records[block.cells[span.offset].write];
+  if (write.what != INITIALISATION)
+    fault_at(site(), write.site, "%s finds %s overwritten by %s", what, describe(span), write.what);
+  return unit<Mbarriers>(block).at[span.offset];
+}
+
+void arrive_at(Block& block, const void* pointer) {
+  Mbarrier& barrier = barrier_in(block, pointer, "an arrival");
+  if (!barrier.missing)
+    fault("missing wait: an arrival at a barrier whose phase has all its %d arrivals, and still waits for bytes",
+          barrier.arrivals);
+  barrier.release.add(self->knows);
+  --barrier.missing;
+  barrier.end_phase_if_complete();
+}
+
+void named_barrier(int number, int threads, bool waits) {
+  if (number < 0 || number > 15) fault("named barriers have the numbers 0 to 15, not %d", number);
+  if (threads <= 0 || threads % WARP)
+    fault("a named barrier counts whole warps of 32 threads, not %d threads", threads);
+  Block& block = *self->block;
+  arrive(block.barriers[number], threads / WARP, block.live_warps, waits, "a named barrier");
+}
+
+}  // namespace
+
+u32 shared_address(const void* pointer) {
+  return self->block->rank << 24 | (SHARED_BASE + shared_span(pointer, 0, 1, "a shared address").offset);
+}
+
+void engine_fence() { self->knows.fence(); }
+void named_sync(int number, int threads) { named_barrier(number, threads, true); }
+void named_arrive(int number, int threads) { named_barrier(number, threads, false); }
+
+void sync_cluster() {
+  Cluster& cluster = *self->block->cluster;
+  arrive(cluster.barrier, 0, cluster.live_warps, true, "a cluster-wide barrier");
+}
+
+Block& reach_block(int rank, const char* what) {
+  if (rank < 0 || rank >= launch->cluster)
+    fault("%s goes to block %d of a cluster of %lld", what, rank, launch->cluster);
+  Block& block = self->block->cluster->blocks[rank];
+  if (!block.live_warps) fault("missing wait: %s goes to block %d of the cluster, which has exited", what, rank);
+  if (&block != self->block) unit<Mbarriers>(block).visits[self->knows.agent] = {self->knows.now(), site(), what};
+  return block;
+}
+
+void barrier_init(const void* pointer, int arrivals) {
+  if (arrivals < 1 || arrivals > MAX_COUNT)
+    fault("a barrier expects from 1 to %d arrivals, not %d", MAX_COUNT, arrivals);
+  Block& block = *self->block;
+  Span span = shared_span(pointer, 8, 8, INITIALISATION);
+  touch(block, span, {Use::write, INITIALISATION});
+  Mbarrier& barrier = unit<Mbarriers>(block).at[span.offset];
+  if (barrier.waiting.head || !barrier.loads.empty())
+    fault("%s is initialised again while it is in use", describe(span));
+  barrier = {arrivals, arrivals, 0, {block.cluster->new_agent(), 1}};
+}
+
+void barrier_arrive(const void* barrier) { arrive_at(*self->block, barrier); }
+void barrier_arrive_remote(const void* barrier, int block) { arrive_at(reach_block(block, "an arrival"), barrier); }
+
+void expect_bytes(const void* pointer, int bytes) {
+  Mbarrier& barrier = barrier_in(*self->block, pointer, "a count of bytes");
+  if (bytes < 0 || (barrier.bytes += bytes) > MAX_COUNT)
+    fault("a barrier's phase waits for at most %d bytes", MAX_COUNT);
+}
+
+void barrier_wait(const void* pointer, int parity) {
+  Mbarrier& barrier = barrier_in(*self->block, pointer, "a wait");
+  if (parity != 0 && parity != 1) fault("a barrier's parity is 0 or 1, not %d", parity);
+  while (int((barrier.phase.epoch - 1) % 2) == parity) sleep(barrier.waiting, "an mbarrier");
+  self->knows.acquire(barrier.ended);
+}
+
+void load_on_barrier(Block& block, const void* pointer, const Box& box, u32 task) {
+  Mbarrier& barrier = barrier_in(block, pointer, "a TMA load");
+  barrier.release.add(self->knows);
+  barrier.loads.push_back({box, task, site()});
+}
+
+}  // namespace model

@@ -1,0 +1,113 @@
+// Host models of the PTX instructions that emitted source uses, written from the PTX ISA manual.
+// tl-sim puts this after its own device.h in every kernel, and builds the .cc files here into its library.
+#pragma once
+
+namespace model {
+
+constexpr Type ptx_f16 = float16, ptx_bf16 = bfloat16, ptx_tf32 = tfloat32, ptx_f64 = float64, ptx_s8 = int8,
+               ptx_u8 = uint8, ptx_e4m3 = float8_e4m3fn, ptx_e5m2 = float8_e5m2;
+
+// matrices.cc
+
+struct Product {
+  int m, n, k;
+  Type a, b;
+};
+void move_matrices(int count, bool transposed, bool stores, const void* registers, const void* row);
+void warp_mma(const Product& product, void* c, const void* a, const void* b);
+
+template <int count, bool transposed> void ldmatrix(void* registers, const void* row) {
+  move_matrices(count, transposed, false, registers, row);
+}
+template <int count, bool transposed> void stmatrix(const void* registers, const void* row) {
+  move_matrices(count, transposed, true, registers, row);
+}
+template <int m, int n, int k, Type a_type, Type b_type> void mma(void* c, const void* a, const void* b) {
+  warp_mma({m, n, k, a_type, b_type}, c, a, b);
+}
+
+// wgmma.cc
+
+struct Operand {
+  const void* registers = nullptr;
+  u64 descriptor = 0;
+  Operand(const void* registers) : registers(registers) {}
+  Operand(u64 descriptor) : descriptor(descriptor) {}
+};
+void start_wgmma(const Product& product, bool a_transposed, bool b_transposed, void* c, Operand a, u64 b,
+                 bool accumulates);
+void await_wgmma(int pending);
+void trade_registers(int count, bool grows);
+
+template <int n, int k, Type a_type, Type b_type, bool a_in_registers, bool a_transposed, bool b_transposed>
+void wgmma(void* c, Operand a, u64 b, bool accumulates) {
+  start_wgmma({64, n, k, a_type, b_type}, a_transposed, b_transposed, c, a, b, accumulates);
+}
+void mma_begin();
+void mma_commit();
+template <int pending> void mma_wait() { await_wgmma(pending); }
+template <int count, bool grows> void set_registers() { trade_registers(count, grows); }
+
+// barriers.cc
+
+u32 shared_address(const void* pointer);
+void engine_fence();
+void named_sync(int number, int threads);
+void named_arrive(int number, int threads);
+void sync_cluster();
+void barrier_init(const void* barrier, int arrivals);
+inline void barrier_publish() {}
+void barrier_arrive(const void* barrier);
+void barrier_arrive_remote(const void* barrier, int block);
+void barrier_wait(const void* barrier, int parity);
+void expect_bytes(const void* barrier, int bytes);
+template <bool arrives> void barrier_expect(const void* barrier, int bytes) {
+  expect_bytes(barrier, bytes);
+  if (arrives) barrier_arrive(barrier);
+}
+
+// copies.cc
+
+void start_copy(u32 size, const void* shared, const void* global, bool valid);
+void await_copies(int pending);
+template <int size> void async_copy(const void* shared, const void* global, bool valid) {
+  start_copy(size, shared, global, valid);
+}
+void async_commit();
+template <int pending> void async_wait() { await_copies(pending); }
+
+struct Corner {
+  int rank, at[5];
+};
+void start_load(u32 multicast, const void* shared, const void* barrier, const void* map, const Corner& corner);
+void start_store(Op op, const void* shared, const void* map, const Corner& corner);
+void await_stores(int pending, bool reads_only);
+template <u32 multicast, class... At>
+void bulk_load(const void* shared, const void* barrier, const void* map, At... at) {
+  start_load(multicast, shared, barrier, map, {sizeof...(at), {int(at)...}});
+}
+template <Op op, class... At> void bulk_store(const void* shared, const void* map, At... at) {
+  start_store(op, shared, map, {sizeof...(at), {int(at)...}});
+}
+void bulk_commit();
+template <int pending, bool reads_only> void bulk_wait() { await_stores(pending, reads_only); }
+
+// arithmetic.cc: PTX mnemonics, with "_" for "."
+
+#define TL_HALVES(type)                                                                                             \
+  u16 cvt_rn_##type##_f32(float a);                                                                                 \
+  u32 cvt_rn_##type##x2_f32(float high, float low);                                                                 \
+  float cvt_f32_##type(u16 a);                                                                                      \
+  u16 add_##type(u16, u16), sub_##type(u16, u16), mul_##type(u16, u16), max_##type(u16, u16), min_##type(u16, u16), \
+      fma_rn_##type(u16, u16, u16);                                                                                 \
+  u32 add_##type##x2(u32, u32), sub_##type##x2(u32, u32), mul_##type##x2(u32, u32), max_##type##x2(u32, u32),       \
+      min_##type##x2(u32, u32), fma_rn_##type##x2(u32, u32, u32);
+TL_HALVES(f16)
+TL_HALVES(bf16)
+#undef TL_HALVES
+u16 cvt_rn_satfinite_e4m3x2_f32(float high, float low), cvt_rn_satfinite_e5m2x2_f32(float high, float low);
+u32 cvt_rn_f16x2_e4m3x2(u16 pair), cvt_rn_f16x2_e5m2x2(u16 pair);
+float ex2_approx_ftz_f32(float), lg2_approx_ftz_f32(float), rcp_approx_ftz_f32(float), rsqrt_approx_ftz_f32(float),
+    sqrt_approx_ftz_f32(float), sin_approx_ftz_f32(float), cos_approx_ftz_f32(float), tanh_approx_f32(float);
+
+}  // namespace model

@@ -1,0 +1,110 @@
+"""The backend that stands in for a GPU's."""
+
+import _ctypes
+import ctypes
+import re
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tvm.tirx import PrimFunc
+
+from tl_core import targets
+from tl_core.backend.backend import Binary, GpuBackend, HostBackend, HostLaunch, Options
+from tl_core.backend.helper import Helper
+from tl_core.backend.printer import TYPEDEFS, Source, print_source
+from tl_core.errors import ConfigError
+from tl_core.ir.launch import Launch, kernel_parameters
+from tl_sim import abi, toolchain
+from tl_sim.errors import Place, SimulationError
+
+_NAME = re.compile(r"(?<![:\w])[A-Za-z_]\w*")
+_OWN_NAME = re.compile(r"true|false|bool|(?:[iuf]|bf)\d+(?:x\d+)?|e\dm\d\w*")
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a launch needs to know of a kernel, besides its name."""
+
+    parameters: tuple[str, ...]
+    min_blocks: int = 1
+
+
+@dataclass(frozen=True)
+class _SimulatedBinary(Binary):
+    signatures: tuple[Signature, ...] = ()
+    places: tuple[Place, ...] = ()
+    """For each line of the kernels' text."""
+
+
+class Simulator(HostBackend):
+    """It has no `toolchain()`, so nothing is cached: equal programs at different lines must each name their own."""
+
+    def __init__(self, architecture: str) -> None:
+        gpu = targets.owner_of(architecture).create(architecture)
+        if not isinstance(gpu, GpuBackend) or gpu.host_models is None:
+            raise ConfigError(f"the backend {gpu.name!r} has no host models, so it cannot be simulated")
+        self.target, self._gpu, self._models, self._architecture = gpu.target, gpu, gpu.host_models, architecture
+
+    @property
+    def name(self) -> str:
+        return f"sim:{self._architecture}"
+
+    def build(self, kernels: Sequence[PrimFunc], options: Options) -> Binary:
+        signatures = [
+            Signature(
+                tuple(var.name for var in kernel_parameters(func)), int(Launch.of(func).settings.get("min_blocks", 1))
+            )
+            for func in kernels
+        ]
+        return self.build_source(print_source(kernels, self._gpu.dialect, options), signatures)
+
+    def build_source(self, source: Source, signatures: Sequence[Signature]) -> Binary:
+        """Compile emitted source, in which each helper that names a model gives way to it."""
+        entries = [_entry(name, len(signature.parameters)) for name, signature in zip(source.names, signatures)]
+        parts = [TYPEDEFS, *map(_on_host, source.helpers), source.prelude, '#line 1 "kernel"', source.kernels, *entries]
+        places = [
+            Place(str(span.source_name.name), int(span.line), text.strip()) if span else Place(None, None, text.strip())
+            for span, text in zip(source.spans, source.kernels.split("\n"))
+        ]
+        image = toolchain.library(self._models).compile("\n".join(parts))
+        return _SimulatedBinary(source.text, source.names, image, signatures=tuple(signatures), places=tuple(places))
+
+    def load(self, binary: Binary) -> Callable[[HostLaunch], None]:
+        assert isinstance(binary, _SimulatedBinary)
+        simulate = toolchain.library(self._models).launch
+        with tempfile.NamedTemporaryFile(suffix=".so") as file:
+            Path(file.name).write_bytes(binary.image)
+            kernels = ctypes.CDLL(file.name)
+        weakref.finalize(kernels, _ctypes.dlclose, kernels._handle).atexit = False
+
+        def run(launch: HostLaunch) -> None:
+            signature, report = binary.signatures[launch.index], abi.Report()
+            entry = ctypes.addressof(ctypes.c_char.in_dll(kernels, f"tl_sim_enter_{binary.names[launch.index]}"))
+            described = abi.describe(launch, entry, signature.parameters, self.target, signature.min_blocks)
+            if not simulate(ctypes.byref(described), ctypes.byref(report)):
+                base = ctypes.c_void_p.in_dll(kernels, "tl_sim_base").value or 0
+                places = [_place(binary, site - base) if site else None for site in (report.site, report.other_site)]
+                raise SimulationError(report.message.decode(errors="replace"), *places)
+
+        return run
+
+
+def _on_host(helper: Helper) -> str:
+    """Names in a model, other than the emitted source's own types, are those of the namespace `model`."""
+    if helper.model is None:
+        return helper.definition
+    qualified = _NAME.sub(lambda name: name[0] if _OWN_NAME.fullmatch(name[0]) else f"model::{name[0]}", helper.model)
+    return f"#define {helper.name} {qualified}"
+
+
+def _entry(name: str, parameters: int) -> str:
+    arguments = ", ".join(f"model::Argument{{tl_arguments[{index}]}}" for index in range(parameters))
+    return f'extern "C" void tl_sim_enter_{name}(void* const* tl_arguments) {{ {name}({arguments}); }}'
+
+
+def _place(binary: _SimulatedBinary, return_offset: int) -> Place | None:
+    line = toolchain.line_at(binary.image, return_offset - 1)
+    return binary.places[line - 1] if 0 < line <= len(binary.places) else None
