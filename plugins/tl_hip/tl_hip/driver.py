@@ -32,7 +32,8 @@ class HipDriver(Driver):
         return results[0] if results else None
 
     def entry_points(self) -> EntryPoints:
-        names = ("hipModuleLaunchKernel", "hipModuleLaunchCooperativeKernel", "hipGetDevice", "hipSetDevice")
+        launches = ("hipModuleLaunchKernel", "hipModuleLaunchCooperativeKernel")
+        names = (*launches, "hipGetDevice", "hipSetDevice", "hipStreamIsCapturing")
         return EntryPoints(*(ctypes.cast(self._library[name], ctypes.c_void_p).value or 0 for name in names))
 
     def reason(self, status: int) -> str:

@@ -22,6 +22,7 @@ RING = {"add": "+", "sub": "-", "mul": "*"}
 _BITWISE = {"bitand": "&", "bitor": "|", "bitxor": "^"}
 _LOGIC = {"and": "&&", "or": "||", "bitand": "&&", "bitor": "||", "bitxor": "!=", "min": "&&", "max": "||"}
 _LIBRARY_NAMES = {"abs": "fabs", "min": "fmin", "max": "fmax"}
+_COUNTS = ("popcount", "clz")
 _PARAMETERS = "abc"
 
 
@@ -67,7 +68,8 @@ class Scalars:
     def apply(self, operation: str, dtype: str, *args: Code) -> Code:
         """`operation` on arguments of `dtype`. For "select" that is the dtype of the last two."""
         if spelling := self.table.get((operation, dtype)):
-            return self.spell(spelling, *args)
+            result = self.spell(spelling, *args)
+            return call(c_type(dtype), result) if operation in _COUNTS else result  # C counts in an int
         if operation == "select":
             return choice(*args)
         if dtype in ENCODED:
@@ -177,7 +179,7 @@ class Scalars:
         if operation == "abs":
             body = f"return a < 0 ? 0 - {c_type(unsigned)}(a) : a;"
             return a if dtype == unsigned else self._function(operation, dtype, args, body)
-        if operation in ("popcount", "clz") and dtype != unsigned:
+        if operation in _COUNTS and dtype != unsigned:
             return call(c_type(dtype), self.apply(operation, unsigned, call(c_type(unsigned), a)))
         if operation == "pow":
             body = (
@@ -189,8 +191,8 @@ class Scalars:
 
     def _short(self, operation: str, dtype: str, *args: Code) -> Code:
         width = 8 * size_of(dtype)
-        if operation in ("popcount", "clz"):
-            count = self.apply(operation, "uint32", call(f"u{width}", args[0]))
+        if operation in _COUNTS:
+            count = self.apply(operation, "uint32", call("u32", call(f"u{width}", args[0])))
             return call(c_type(dtype), infix(count, "-", Code(str(32 - width))) if operation == "clz" else count)
         promoted = [arg._replace(bound=min(arg.bound, 2**width)) for arg in args]
         return call(c_type(dtype), self._integer(operation, "int32", *promoted))

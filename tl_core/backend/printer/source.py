@@ -57,7 +57,7 @@ def print_source(kernels: Sequence[PrimFunc], dialect: Dialect, options: Mapping
     prelude = "".join(f"{text}\n" for text in preludes if text)
     speller = Vectors(dialect, bool(options.get("tl.enable_fast_math")))
     names = Names(re.findall(r"#\s*define\s+(\w+)", prelude) + re.findall(r"(\w+)\s*[(<]", prelude))
-    symbols = tuple(names.fresh(f"{(func.attrs or {}).get('global_symbol', 'main')}_kernel") for func in kernels)
+    symbols = tuple(names.fresh(f"{(func.attrs or {}).get('name', 'main')}_kernel") for func in kernels)
     lines: list[tuple[str, Span | None]] = []
     for func, symbol in zip(kernels, symbols):
         printer = KernelPrinter(speller, names)
