@@ -74,8 +74,10 @@ class _Registry:
         except Exception as error:
             way_out = f"Repair or uninstall it, or set TL_BLOCK_PLUGINS={entry.name}."
             raise PluginError(entry.name, f"importing {entry.value} raised {error!r}. {way_out}") from error
-        origin = _origin(entry)
-        self.add(plugin, entry.name, origin, origin + _package_digest(entry.module.partition(".")[0]))
+        # The installer's record has a hash of each file, also of the distribution's other packages.
+        record = (entry.dist and entry.dist.read_text("RECORD")) or ""
+        digest = hashlib.sha256((record + _package_digest(entry.module.partition(".")[0])).encode()).hexdigest()
+        self.add(plugin, entry.name, _origin(entry), digest)
 
     def add(self, plugin: object, name: str, origin: str, digest: str) -> None:
         if name in self.plugins:

@@ -33,19 +33,27 @@ class TileOp:
 @plugins.per_plugin_set
 def tile_ops() -> dict[str, tuple[str, TileOp]]:
     """By the name after `T.`, each beside the name of its plugin."""
-    return plugins.by_name(plugins.collect("tl_ops", TileOp), "op")
+    from tl_core import language  # it falls back on this function
+
+    named = plugins.by_name(plugins.collect("tl_ops", TileOp), "op")
+    for name in named.keys() & vars(language).keys():
+        raise PluginError(named[name][0], f"T.{name} is part of the language already.")
+    return named
 
 
 def expansions() -> list[tuple[str, Pass]]:
     """For each plugin's op, a pass that expands it. It also expands the plugins' ops that this brings in."""
     known = {tile_op.op.name: (plugin, tile_op) for plugin, tile_op in tile_ops().values()}
 
-    def expand(node: Any, ctx: Context, wanted: set[str]) -> Any:
+    def expand(node: Any, ctx: Context, wanted: set[str], open_ops: tuple[str, ...] = ()) -> Any:
         def one(stmt: tirx.Evaluate) -> Stmt:
             op = op_of(stmt)
             if op is None or op.name not in wanted:
                 return stmt
-            return expand(_expansion(*known[op.name], stmt, ctx), ctx, set(known))
+            plugin, tile_op = known[op.name]
+            if op.name in open_ops:
+                raise PluginError(plugin, f"T.{tile_op.name} expands to itself.")
+            return expand(_expansion(plugin, tile_op, stmt, ctx), ctx, set(known), (*open_ops, op.name))
 
         return rewrite(node, tirx.Evaluate, one)
 

@@ -1,0 +1,78 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tl_core.errors import PluginError
+from tl_core.pipeline import Pass, Phase
+from tl_core.pipeline.ordering import order
+
+
+def step(name, phase=Phase.TILE, **more):
+    return Pass(name, phase, lambda func, ctx: func, **more)
+
+
+def names(*answers):
+    return [each.name for each in order(list(answers))]
+
+
+def test_phase_then_constraints_then_name():
+    passes = [step("a", Phase.LOWER), step("b", after="d"), step("c"), step("d"), step("z", Phase.NORMALIZE)]
+    assert names(*(("std", each) for each in passes)) == ["z", "c", "d", "b", "a"]
+
+
+@st.composite
+def consistent_passes(draw):
+    """Constraints drawn from one hidden order, so that they have no cycle."""
+    hidden = draw(st.permutations("abcdefgh"))
+    phases = sorted(draw(st.lists(st.sampled_from(Phase), min_size=8, max_size=8)))
+
+    def some(among):
+        return draw(st.lists(st.sampled_from(among), max_size=2)) if among else ()
+
+    return [
+        step(name, phases[i], after=some(hidden[:i]), before=some(hidden[i + 1 :])) for i, name in enumerate(hidden)
+    ]
+
+
+@given(consistent_passes(), st.data())
+def test_every_constraint_holds_whatever_the_install_order(passes, data):
+    answers = [(f"plugin-{each.name}", each) for each in passes]
+    ordered = order(answers)
+    place = {each.name: index for index, each in enumerate(ordered)}
+    assert sorted(place) == list("abcdefgh")
+    assert [each.phase for each in ordered] == sorted(each.phase for each in passes)
+    for each in passes:
+        assert all(place[other] < place[each.name] for other in each.after)
+        assert all(place[other] > place[each.name] for other in each.before)
+    assert order(data.draw(st.permutations(answers))) == ordered
+
+
+def test_a_replacement_inherits_the_place():
+    mine = step("a", replaces=True)
+    first, second = order([("std", step("a", after="b")), ("std", step("b")), ("acme", mine)])
+    assert (first.name, second.definition, second.plugin, second.replaced) == ("b", mine, "acme", "std")
+
+
+def test_an_optional_constraint_holds_only_if_the_pass_exists():
+    assert names(("acme", step("a", after="b?"))) == ["a"]
+    assert names(("acme", step("a", after="b?")), ("std", step("b"))) == ["b", "a"]
+
+
+@pytest.mark.parametrize(
+    ("faulty", "message"),
+    [
+        ([step("x", after="second", before="first")], "cycle: .*'acme' wants 'x' before 'first'"),
+        ([step("x", after="x")], "cycle"),
+        ([step("first")], "its pass 'first' is also provided by 'std'"),
+        ([step("x", after="frist")], "no such pass. Did you mean 'first'"),
+        ([step("x", Phase.LOWER, before="first")], "their phases are LOWER and TILE"),
+        ([step("third", replaces=True)], "it replaces 'third', but there is no such pass"),
+        ([step("first", Phase.LOWER, replaces=True)], "must stay in phase TILE"),
+        ([step("first", replaces=True)] * 2, "replacement for 'first' is also provided"),
+    ],
+)
+def test_a_fault_names_the_plugin(faulty, message):
+    standard = [("std", step("first")), ("std", step("second", after="first"))]
+    with pytest.raises(PluginError, match=message) as caught:
+        order(standard + [("acme", each) for each in faulty])
+    assert caught.value.plugin == "acme"

@@ -1,0 +1,3 @@
+from tl_core.cli import main
+
+main(prog_name="tlc")
