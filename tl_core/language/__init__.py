@@ -1,0 +1,228 @@
+"""The tile language: `import tl_core.language as T`. docs/language.md is its reference.
+
+`@T.prim_func` runs a function's statements once (`tracer`). Python settles whatever it knows, and each `T.` function
+adds tile IR to the program (`builder`). Conveniences are written out in a few plain forms here, so passes never see them.
+"""
+
+# ruff: noqa: F401
+
+from typing import Any as _Any
+
+from tl_core.language import dtypes, fp8, kernel, missing, values
+from tl_core.language.atomics import (
+    atomic_add,
+    atomic_addx2,
+    atomic_addx4,
+    atomic_and,
+    atomic_cas,
+    atomic_exch,
+    atomic_load,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_store,
+    atomic_xor,
+)
+from tl_core.language.barriers import (
+    alloc_barrier,
+    barrier_arrive,
+    barrier_wait,
+    dec_max_nreg,
+    inc_max_nreg,
+    named_barrier_arrive,
+    set_max_nreg,
+    sync_grid,
+    sync_threads,
+    tma_copy,
+)
+from tl_core.language.control import Else, If, Then, assume, device_assert, evaluate, loop_break, thread_return
+from tl_core.language.copies import clear, copy, fill, im2col, transpose
+from tl_core.language.dtypes import DType
+from tl_core.language.escapes import call_extern, dp4a, print
+from tl_core.language.functions import macro, prim_func
+from tl_core.language.kernel import (
+    Kernel,
+    get_block_binding,
+    get_block_bindings,
+    get_block_extent,
+    get_block_extents,
+    get_thread_binding,
+    get_thread_bindings,
+    get_thread_extent,
+    get_thread_extents,
+    import_source,
+    thread_binding,
+    use_swizzle,
+    ws,
+)
+from tl_core.language.layouts import Fragment, Layout, annotate_layout
+from tl_core.language.loops import Parallel, Persistent, Pipelined, grid, serial, unroll, vectorized
+from tl_core.language.matrices import GemmWarpPolicy, gemm, wait_wgmma, wgmma_gemm
+from tl_core.language.memory import (
+    alloc_buffer,
+    alloc_fragment,
+    alloc_global,
+    alloc_local,
+    alloc_shared,
+    alloc_var,
+    empty,
+)
+from tl_core.language.parameters import Ref, StridedTensor, Tensor, const, dynamic, ptr
+from tl_core.language.pointers import access_ptr, address_of, make_tensor
+from tl_core.language.reducers import alloc_reducer, finalize_reducer, reducer_init, reducer_update
+from tl_core.language.reductions import (
+    cummax,
+    cummin,
+    cumsum,
+    reduce,
+    reduce_absmax,
+    reduce_abssum,
+    reduce_bitand,
+    reduce_bitor,
+    reduce_bitxor,
+    reduce_max,
+    reduce_min,
+    reduce_sum,
+)
+from tl_core.language.scalars import (
+    And,
+    Cast,
+    Or,
+    abs,
+    acos,
+    acosh,
+    align_up,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    cast,
+    ceil,
+    ceildiv,
+    clamp,
+    clz,
+    copysign,
+    cos,
+    cosh,
+    erf,
+    exp,
+    exp2,
+    exp10,
+    expm1,
+    floor,
+    floordiv,
+    floormod,
+    fma,
+    fmod,
+    hypot,
+    index_to_coordinates,
+    infinity,
+    isfinite,
+    isinf,
+    isnan,
+    ldexp,
+    log,
+    log1p,
+    log2,
+    log10,
+    max,
+    max_value,
+    min,
+    min_value,
+    nearbyint,
+    nextafter,
+    popcount,
+    pow,
+    reinterpret,
+    round,
+    rsqrt,
+    shift_left,
+    shift_right,
+    sigmoid,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+    trunc,
+    truncdiv,
+    truncmod,
+)
+from tl_core.language.views import reshape, view
+from tl_core.language.warps import (
+    all_sync,
+    any_sync,
+    ballot_sync,
+    get_lane_idx,
+    get_warp_group_idx,
+    get_warp_idx,
+    pack_b16,
+    ptx_cp_async,
+    ptx_ldmatrix,
+    ptx_stmatrix,
+    shfl_down,
+    shfl_sync,
+    shfl_up,
+    shfl_xor,
+    shuffle_elect,
+    sync_warp,
+    tvm_warp_shuffle,
+    tvm_warp_shuffle_down,
+    tvm_warp_shuffle_up,
+    warp_reduce_bitand,
+    warp_reduce_bitor,
+    warp_reduce_max,
+    warp_reduce_min,
+    warp_reduce_sum,
+)
+
+dtype = DType
+if_then_else = Select = values.select
+Not = values.logical_not
+
+float16, bfloat16, float32, float64 = map(DType, ("float16", "bfloat16", "float32", "float64"))
+int8, int16, int32, int64 = map(DType, ("int8", "int16", "int32", "int64"))
+uint8, uint16, uint32, uint64 = map(DType, ("uint8", "uint16", "uint32", "uint64"))
+float8_e4m3fn, float8_e5m2, float8_e8m0fnu = map(DType, ("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"))
+float8_e4m3fnuz, float8_e5m2fnuz = map(DType, ("float8_e4m3fnuz", "float8_e5m2fnuz"))
+bool, int4, uint4, float4_e2m1fn = map(DType, ("bool", "int4", "uint4", "float4_e2m1fn"))
+globals().update({alias: DType(alias) for alias in dtypes.ALIASES})
+handle = "handle"
+
+# Other spellings that TileLang has.
+Buffer = SharedBuffer = FragmentBuffer = LocalBuffer = Tensor
+dyn = symbolic = dynamic
+Serial, Unroll, Vectorized, parallel = serial, unroll, vectorized, Parallel
+cdiv, power, fabs, rint = ceildiv, pow, abs, nearbyint
+gemm_v1 = gemm_v2 = gemm
+async_copy, c2d_im2col, call_pure_extern = copy, im2col, call_extern
+ballot, get_warp_idx_sync, warpgroup_wait = ballot_sync, get_warp_idx, wait_wgmma
+mbarrier_arrive, mbarrier_wait_parity = barrier_arrive, barrier_wait
+__exp, __exp2, __exp10, __log, __log2, __log10, __sin, __cos, __tan = exp, exp2, exp10, log, log2, log10, sin, cos, tan
+
+# A thread's own copies are complete when their statement is, so an arrival that waits for them is a plain one.
+cp_async_barrier_noinc = barrier_arrive
+
+# The compiler places these fences and waits itself, and makes these choices.
+fence_proxy_async = warpgroup_fence_operand = warpgroup_arrive = warpgroup_commit_batch = kernel.ignored_hint
+ptx_commit_group = ptx_wait_group = tma_store_arrive = tma_store_wait = pdl_trigger = pdl_sync = kernel.ignored_hint
+disable_warp_group_reg_alloc = no_set_max_nreg = func_attr = annotate_l2_hit_ratio = kernel.ignored_hint
+annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = kernel.ignored_hint
+annotate_min_blocks_per_sm = annotate_restrict_buffers = kernel.ignored_hint
+
+
+def __getattr__(name: str) -> _Any:
+    """An op that a plugin adds, or else an error that says what to use."""
+    if name.startswith("__") and name.endswith("__"):
+        raise AttributeError(name)
+    from tl_core.pipeline.tile_ops import tile_ops
+
+    if name in tile_ops():
+        return tile_ops()[name][1].function
+    known = [known for known, item in globals().items() if callable(item) and not known.startswith("_")]
+    raise AttributeError(missing.explain(name, [*known, *tile_ops()]))

@@ -1,0 +1,103 @@
+"""Synchronisation by hand."""
+
+from typing import Any
+
+from tvm.ir import TensorRegion
+
+from tl_core.ir import ops
+from tl_core.ir.nodes import Scope
+from tl_core.ir.op import Op
+from tl_core.language.builder import fault, in_block
+from tl_core.language.copies import emit_copy
+from tl_core.language.pointers import pointer_to
+from tl_core.language.tiles import Buffer, Element, Tile, allocate, as_tile
+from tl_core.language.values import convert, integer, static_int
+
+
+class Barriers(Buffer):
+    """An array of barriers that count arrivals in phases."""
+
+
+def _emit(what: str, op: Op, *arguments: Any, **attrs: Any) -> None:
+    builder = in_block(what)
+    builder.emit(op.stmt(*arguments, span=builder.span, **attrs))
+
+
+def _int32(given: Any, what: str) -> Any:
+    return convert(integer(given, what), "int32").expr
+
+
+def _named(what: str, op: Op, number: Any, threads: Any) -> None:
+    launch = in_block(what).launch
+    assert launch is not None
+    count = launch.threads if threads is None else static_int(threads, "the number of threads", 1, launch.threads)
+    if count % 32:
+        raise fault(f"a numbered barrier counts whole warps, and {count} is not a multiple of 32")
+    if isinstance(number, int):
+        static_int(number, "a barrier's number", 0, 15)
+    _emit(what, op, _int32(number, "a barrier's number"), count)
+
+
+def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
+    """Waits for the whole block, or at a numbered barrier for `arrive_count` threads."""
+    if barrier_id is None:
+        _emit("T.sync_threads", ops.SYNC_THREADS)
+    else:
+        _named("T.sync_threads", ops.NAMED_SYNC, barrier_id, arrive_count)
+
+
+def named_barrier_arrive(barrier_id: Any, thread_count: Any) -> None:
+    """Arrives at a numbered barrier without waiting."""
+    _named("T.named_barrier_arrive", ops.NAMED_ARRIVE, barrier_id, thread_count)
+
+
+def sync_grid() -> None:
+    """Waits for all threads of all blocks, which must fit on the device together."""
+    _emit("T.sync_grid", ops.SYNC_GRID)
+
+
+def alloc_barrier(arrive_count: Any) -> Barriers:
+    """One barrier, or one for each count in a list. A phase ends when that many threads have arrived."""
+    listed = arrive_count if isinstance(arrive_count, list | tuple) else [arrive_count]
+    counts = [static_int(count, "a barrier's count", 1, 2**20 - 1) for count in listed]
+    name = in_block("T.alloc_barrier").take_name("barrier")
+    return allocate(name, len(counts), "uint64", Scope.SHARED, Barriers, arrivals=counts)
+
+
+def _barrier(given: Any, what: str) -> TensorRegion:
+    if not isinstance(given, Element | Tile) or not isinstance(as_tile(given, what).base, Barriers):
+        raise fault(f"{what} needs a barrier, not {given!r}", "Make one with T.alloc_barrier.")
+    if isinstance(given, Tile) and given.shape != (1,):
+        raise fault(f"{what} needs one barrier, not {given!r}", "Index the array.")
+    return pointer_to(given, what).region()
+
+
+def barrier_arrive(mbarrier: Any) -> None:
+    """One arrival for each thread that gets here."""
+    _emit("T.barrier_arrive", ops.BARRIER_ARRIVE, _barrier(mbarrier, "T.barrier_arrive"))
+
+
+def barrier_wait(mbarrier: Any, parity: Any) -> None:
+    """Waits while the barrier's current phase has this parity."""
+    _emit("T.barrier_wait", ops.BARRIER_WAIT, _barrier(mbarrier, "T.barrier_wait"), _int32(parity, "a parity"))
+
+
+def tma_copy(src: Any, dst: Any, *, barrier: Any = None, eviction_policy: Any = None, annotations: Any = None) -> None:
+    """A copy that may finish late, but before the barrier's current phase ends. It does not arrive."""
+    emit_copy("T.tma_copy", src, dst, [] if barrier is None else [_barrier(barrier, "T.tma_copy")])
+
+
+def set_max_nreg(reg_count: int, is_inc: Any) -> None:
+    """Trades registers with the block's other warps. It changes only speed."""
+    count = static_int(reg_count, "the number of registers", 24, 256)
+    if count % 8:
+        raise fault(f"the number of registers must be a multiple of 8, not {count}")
+    _emit("T.set_max_nreg", ops.SET_REGISTERS, count=count, grow=bool(is_inc))
+
+
+def inc_max_nreg(reg_count: int) -> None:
+    set_max_nreg(reg_count, True)
+
+
+def dec_max_nreg(reg_count: int) -> None:
+    set_max_nreg(reg_count, False)

@@ -1,0 +1,229 @@
+"""Collects the statements of the program that is being traced."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from tvm import ir, tirx
+from tvm.ir import Expr, Span, Var
+from tvm.tirx import Stmt
+
+from tl_core.errors import CompileError
+from tl_core.ir.nodes import sequence
+from tl_core.language import limits
+
+_ACTIVE: ContextVar["Builder | None"] = ContextVar("builder", default=None)
+
+
+class Kind(Enum):
+    """What opened a block."""
+
+    HOST = "the function"
+    KERNEL = "T.Kernel"
+    LOOP = "a loop"
+    GRID = "T.grid"
+    PARALLEL = "T.Parallel"
+    BRANCH = "a condition"
+
+
+@dataclass(eq=False)
+class Moment:
+    """A point between two statements, at which expressions read memory.
+
+    An expression that is used after its moment is over is bound here, so it keeps the value that Python's order
+    of evaluation gives it, whatever was stored meanwhile.
+    """
+
+    span: Span | None
+    binds: list[Stmt] = field(default_factory=list)
+    over: bool = False
+
+
+@dataclass(eq=False)
+class Block:
+    kind: Kind
+    items: list[Stmt | Moment] = field(default_factory=list)
+    moment: Moment | None = None
+    copies: int = 1
+    """How often unrolling repeats each statement."""
+
+    def statements(self) -> list[Stmt]:
+        return [stmt for item in self.items for stmt in (item.binds if isinstance(item, Moment) else [item])]
+
+    def body(self) -> Stmt:
+        return sequence(self.statements())
+
+
+@dataclass(eq=False)
+class OpenLaunch:
+    """The `T.Kernel` that is being traced."""
+
+    blocks: list[Var]
+    grid: list[Any]
+    thread: Var
+    shape: tuple[int, ...]
+    """Threads along each axis."""
+    settings: dict[str, Any]
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.shape)
+
+
+class Builder:
+    def __init__(self, span: Span | None) -> None:
+        self.span = span
+        self.blocks = [Block(Kind.HOST)]
+        self.launch: OpenLaunch | None = None
+        self.targets: list[str] = []
+        """The names that the current statement assigns, for whatever it makes to take."""
+        self.definitions: dict[Var, Expr] = {}
+        """The named integers that read no memory."""
+        self.extents: dict[Var, Expr] = {}
+        """Of each loop, block and thread index."""
+        self.prologue: list[Stmt] = []
+        """Assertions and promises made outside `T.Kernel`. Each later launch starts with them."""
+        self.prelude: list[str] = []
+        self.allocated: list[Any] = []
+        """The global tensors that the function makes."""
+        self.constant: Callable[[str, str], Any] | None = None
+        """Gives the value of a `T.const`, in the eager style."""
+        self.before_launch: Callable[[], None] = lambda: None
+        self.parallel_indices: list[Var] = []
+        """Of the open parallel loops."""
+        self.conditions: list[Any] = []
+        """Of each open `T.If`."""
+        self.calls = 0
+        self._traced = self._unrolled = 0
+
+    @contextmanager
+    def active(self) -> Iterator["Builder"]:
+        token = _ACTIVE.set(self)
+        try:
+            yield self
+        finally:
+            _ACTIVE.reset(token)
+
+    def start_statement(self, span: Span) -> None:
+        self.span, self.targets = span, []
+        self._end_moments()
+        self._traced += 1
+        if self._traced > limits.TRACED_STATEMENTS:
+            raise fault(
+                f"building this program runs more than {limits.TRACED_STATEMENTS} Python statements",
+                "Python loops and macros are written out in full. Loop with T.serial instead.",
+            )
+
+    def take_name(self, default: str) -> str:
+        return self.targets.pop(0) if self.targets else default
+
+    def now(self) -> Moment:
+        block = self.blocks[-1]
+        if block.moment is None:
+            block.moment = Moment(self.span)
+            block.items.append(block.moment)
+        return block.moment
+
+    def _end_moments(self) -> None:
+        for block in self.blocks:
+            if block.moment is not None:
+                block.moment.over, block.moment = True, None
+
+    def emit(self, stmt: Stmt) -> None:
+        block = self.blocks[-1]
+        self._end_moments()
+        block.items.append(stmt)
+        self._unrolled += block.copies
+        if self._unrolled > limits.UNROLLED_STATEMENTS:
+            raise fault(
+                f"unrolled, this program has at least {self._unrolled} statements, and the limit is "
+                f"{limits.UNROLLED_STATEMENTS}",
+                "Use T.serial for the longest T.unroll or T.vectorized loop.",
+            )
+
+    def bind(self, name: str, value: Expr) -> Var:
+        var = ir.Var(name, value.ty)
+        self.emit(tirx.Bind(var, value, self.span))
+        return var
+
+    @contextmanager
+    def block(self, kind: Kind, copies: int = 1, same_moment: bool = False) -> Iterator[Block]:
+        """Statements go to a new block. `same_moment` is for an operand, which may well emit none."""
+        if not same_moment:
+            self._end_moments()
+        self.check_nesting()
+        span, block = self.span, Block(kind, copies=self.blocks[-1].copies * max(copies, 1))
+        self.blocks.append(block)
+        try:
+            yield block
+        finally:
+            self.blocks.pop()
+        if block.moment is not None:
+            block.moment.over = True
+        self.span = span
+
+    def check_nesting(self) -> None:
+        if len(self.blocks) + self.calls > limits.NESTING:
+            raise fault(
+                f"loops, conditions and macro calls nest more than {limits.NESTING} deep",
+                "A macro that calls itself needs a Python condition that ends the recursion.",
+            )
+
+    def inside(self, kind: Kind) -> bool:
+        return any(block.kind is kind for block in self.blocks)
+
+
+def tracing() -> Builder | None:
+    return _ACTIVE.get()
+
+
+def in_function(what: str) -> Builder:
+    builder = _ACTIVE.get()
+    if builder is None:
+        raise fault(f"{what} is used outside a program", "Move it into a function under @T.prim_func.")
+    return builder
+
+
+def in_kernel(what: str) -> Builder:
+    builder = in_function(what)
+    if builder.launch is None:
+        raise fault(f"{what} must be inside `with T.Kernel(...)`", "Outside it, a program only works out sizes.")
+    return builder
+
+
+def in_block(what: str) -> Builder:
+    """The builder, for something that the threads of a block do together."""
+    builder = in_kernel(what)
+    if builder.inside(Kind.PARALLEL):
+        raise fault(
+            f"{what} cannot be inside T.Parallel: it needs the whole block, and one thread runs each step",
+            "Move it out of the loop, or make that loop T.serial.",
+        )
+    return builder
+
+
+def span_at(file: str, line: int) -> Span:
+    return ir.Span(ir.SourceName(file), line, line, 0, 0)
+
+
+def fault(problem: str, hint: str | None = None) -> CompileError:
+    """An error at the statement being traced, or else at the nearest caller outside this package."""
+    builder = _ACTIVE.get()
+    if builder is not None:
+        return CompileError(problem, builder.span, hint)
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] == "tl_core":
+        frame = frame.f_back
+    return CompileError(problem, span_at(frame.f_code.co_filename, frame.f_lineno), hint)
+
+
+def choice(what: str, given: Any, options: Any) -> Any:
+    """`given`, which must be one of `options`."""
+    if not isinstance(given, str) or given not in options:
+        raise fault(f"{what} cannot be {given!r}", f"Use one of {', '.join(map(repr, options))}.")
+    return given

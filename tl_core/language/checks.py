@@ -1,0 +1,218 @@
+"""Faults that show only in a finished program."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import tvm_ffi
+from tvm import ir, tirx
+from tvm.ir import Expr, TensorLoad, TensorRegion, Var
+from tvm.tirx import ForKind, PrimFunc, Stmt
+
+from tl_core.errors import CompileError
+from tl_core.ir import nodes, ops
+from tl_core.ir.dtypes import dtype_of, is_integer
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import Scope
+from tl_core.ir.op import Level, op_of
+from tl_core.language.values import symbol
+
+
+class Linear(NamedTuple):
+    """A constant plus multiples of loop indices."""
+
+    constant: int
+    terms: dict[Var, int]
+
+    def plus(self, other: "Linear", factor: int) -> "Linear":
+        terms = dict(self.terms)
+        for var, weight in other.terms.items():
+            terms[var] = terms.get(var, 0) + weight * factor
+        return Linear(self.constant + other.constant * factor, terms)
+
+
+_ZERO = Linear(0, {})
+
+
+def check(program: PrimFunc) -> None:
+    given = {var for param in program.params for var in _mentioned(param)}
+    bound = [param for number, param in enumerate(program.params) if not _is_made(program, number)]
+    known = {var for param in bound for var in _mentioned(param)}
+    names: dict[str, Var] = {}
+    for var in given:
+        if var not in known and not nodes.is_buffer(var):
+            raise _unbound(var, program.span)
+        if not nodes.is_buffer(var) and not names.setdefault(var.name, var).same_as(var):
+            dtypes = " and ".join(sorted(map(dtype_of, (var, names[var.name]))))
+            raise CompileError(f"the symbol {var.name} is both {dtypes}", program.span, "Give it one dtype.")
+    for launch in Launch.all_in(program):
+        _Checker(given).launch(launch)
+
+
+def _mentioned(param: Var) -> set[Var]:
+    sizes = [*param.ty.shape, *param.ty.strides] if nodes.is_buffer(param) else []
+    return {param, *(var for size in sizes for var in nodes.variables(size))}
+
+
+def _is_made(program: PrimFunc, number: int) -> bool:
+    return any(number in program.attrs.get(key, ()) for key in ("out_idx", "workspace"))
+
+
+def _unbound(var: Var, span: Any) -> CompileError:
+    if not nodes.is_buffer(var) and var.same_as(symbol(var.name, dtype_of(var))):
+        return CompileError(
+            f"no argument gives the symbol {var.name} ({dtype_of(var)}) its value",
+            span,
+            "Use it in the shape of a tensor parameter, or make it a scalar parameter.",
+        )
+    return CompileError(
+        f"`{var.name}` is used outside the block that made it", span, "Keep it in a T.alloc_var of the outer block."
+    )
+
+
+def _certain_accesses(node: Any) -> Iterator[TensorLoad]:
+    """The loads that happen whenever `node` is evaluated."""
+    skipped: set[Any] = set()
+    for lazy in nodes.find(node, (tirx.And, tirx.Or, ir.Call)):
+        sides = [lazy.b] if not isinstance(lazy, ir.Call) else lazy.args[1:] if ops.IF_THEN_ELSE.match(lazy) else []
+        skipped.update(load for side in sides for load in nodes.find(side, TensorLoad))
+    return (load for load in nodes.find(node, TensorLoad) if load not in skipped)
+
+
+class _Checker:
+    def __init__(self, given: set[Var]) -> None:
+        self.defined = set(given)
+        self.forms: dict[Var, Linear] = {}
+        self.steps: dict[Var, int] = {}
+        self.per_thread: set[Var] = set()
+        """The thread's index, and the names made of it."""
+        self.pending: set[Var] = set()
+        """Reducers with updates that are not yet visible."""
+        self.leaves_early = False
+
+    def launch(self, launch: Launch) -> None:
+        for extent in launch.grid:
+            self._require_defined(extent, launch.span)
+        for var, extent in [*zip(launch.blocks, launch.grid), (launch.thread, nodes.expr(launch.threads))]:
+            self._enter_loop(var, extent)
+        if launch.threads > 1:
+            self.per_thread.add(launch.thread)
+        self.leaves_early = any(map(ops.RETURN.match, nodes.find(launch.body, tirx.Evaluate)))
+        self._body(launch.body, certain=not self.leaves_early, divergent=self.leaves_early)
+
+    def _enter_loop(self, var: Var, extent: Expr) -> None:
+        self.defined.add(var)
+        self.forms[var], self.steps[var] = Linear(0, {var: 1}), nodes.static(extent) or 1
+
+    def _require_defined(self, node: Any, span: Any) -> set[Var]:
+        used = nodes.variables(node)
+        for var in used - self.defined:
+            raise _unbound(var, span)
+        return used
+
+    def _body(self, body: Stmt | None, certain: bool, divergent: bool) -> None:
+        """`certain`: every combination of the loop indices gets here. `divergent`: perhaps only some threads do."""
+        outer = set(self.defined)
+        for stmt in nodes.statements(body):
+            if isinstance(stmt, tirx.AllocBuffer):
+                self.defined.add(stmt.buffer)
+            elif isinstance(stmt, tirx.For):
+                varies = self._head(stmt.extent, stmt, certain)
+                self._enter_loop(stmt.loop_var, stmt.extent)
+                whole = nodes.static(stmt.extent) is not None or not nodes.variables(stmt.extent) & self.steps.keys()
+                jumps = stmt.kind != int(ForKind.PARALLEL) and nodes.find(stmt.body, (tirx.Break, tirx.Continue))
+                self._body(stmt.body, certain and whole and not jumps, divergent or varies)
+                self.defined.discard(stmt.loop_var)
+            elif isinstance(stmt, tirx.IfThenElse | tirx.While):
+                self._head(stmt.condition, stmt, certain)
+                for inner in [stmt.body] if isinstance(stmt, tirx.While) else [stmt.then_case, stmt.else_case]:
+                    self._body(inner, False, True)
+            elif isinstance(stmt, tirx.Bind):
+                if self._head(stmt.value, stmt, certain) and not nodes.find(stmt.value, (TensorLoad, ir.Call)):
+                    self.per_thread.add(stmt.var)
+                self.defined.add(stmt.var)
+                if is_integer(dtype_of(stmt.var)) and (form := self._linear(stmt.value)) is not None:
+                    self.forms[stmt.var] = form
+            else:
+                varies, op = self._head(stmt, stmt, certain), op_of(stmt)
+                if varies and not divergent and op is not None and op.level is Level.TILE:
+                    self._require_uniform(stmt)
+        self.defined = outer
+
+    def _require_uniform(self, stmt: tirx.Evaluate) -> None:
+        operands = [
+            part
+            for arg in stmt.value.args
+            for part in (nodes.starts_of(arg) if isinstance(arg, TensorRegion) else [arg])
+        ]
+        for form in filter(None, map(self._linear, operands)):
+            if any(weight and var in self.per_thread for var, weight in form.terms.items()):
+                raise CompileError(
+                    "the whole block does a tile op once, but this one's arguments depend on the thread's index",
+                    stmt.span,
+                    "For a thread's own elements, write a T.serial or T.vectorized loop.",
+                )
+
+    def _head(self, node: Any, stmt: Stmt, certain: bool) -> bool:
+        """Checks what a statement itself evaluates, and tells whether that mentions the thread's index."""
+        used = self._require_defined(node, stmt.span)
+        if any(nodes.is_buffer(var) and nodes.scope_of(var) != Scope.GLOBAL for var in used):
+            accesses = effects_of(node).accesses
+            for buffer, mode, place in accesses:
+                if nodes.scope_of(buffer) != Scope.GLOBAL:
+                    self._check_range(buffer, place, node, stmt, certain)
+                    self._track_reducer(buffer, mode, stmt)
+        return not used.isdisjoint(self.per_thread)
+
+    def _track_reducer(self, buffer: Var, mode: str, stmt: Stmt) -> None:
+        if ops.FINALIZE_REDUCER.match(stmt):
+            self.pending.discard(buffer)
+        elif mode == "a" and nodes.scope_of(buffer) == Scope.FRAGMENT:
+            self.pending.add(buffer)
+        elif mode in "ru" and buffer in self.pending:
+            raise CompileError(
+                f"the reducer {buffer.name} is read while it has updates that are not finalized",
+                stmt.span,
+                f"Call T.finalize_reducer({buffer.name}) first.",
+            )
+
+    def _check_range(self, buffer: Var, place: Any, node: Any, stmt: Stmt, certain: bool) -> None:
+        is_region = isinstance(place, TensorRegion)
+        starts = nodes.starts_of(place) if is_region else place.indices
+        extents = nodes.extents_of(place) if is_region else [1] * len(starts)
+        if not all(isinstance(extent, int) and extent > 0 for extent in extents):
+            return
+        for axis, (start, extent, size) in enumerate(zip(starts, extents, nodes.shape_of(buffer))):
+            form = self._linear(start)
+            if form is None or (form.terms and not certain):
+                continue
+            moves = [weight * (self.steps[var] - 1) for var, weight in form.terms.items()]
+            low = form.constant + sum(move for move in moves if move < 0)
+            high = form.constant + sum(move for move in moves if move > 0) + extent - 1
+            if low >= 0 and high < size:
+                continue
+            if isinstance(place, TensorLoad) and form.terms:
+                if not any(tvm_ffi.structural_equal(place, load) for load in _certain_accesses(node)):
+                    return
+            raise CompileError(
+                f"index {low if low < 0 else high} is outside axis {axis} of {buffer.name}, whose shape is "
+                f"{nodes.shape_of(buffer)}",
+                stmt.span,
+                "Only global tensors are guarded. Put the access under an `if`, or make the tile larger.",
+            )
+
+    def _linear(self, expr: Expr) -> Linear | None:
+        if isinstance(expr, tirx.IntImm):
+            return Linear(expr.value, {})
+        if isinstance(expr, Var):
+            return self.forms.get(expr)
+        if isinstance(expr, tirx.Cast):
+            return self._linear(expr.value) if dtype_of(expr) == "int64" else None
+        if not isinstance(expr, tirx.Add | tirx.Sub | tirx.Mul):
+            return None
+        a, b = self._linear(expr.a), self._linear(expr.b)
+        if a is None or b is None:
+            return None
+        if not isinstance(expr, tirx.Mul):
+            return a.plus(b, 1 if isinstance(expr, tirx.Add) else -1)
+        return None if a.terms and b.terms else _ZERO.plus(*((a, b.constant) if a.terms else (b, a.constant)))

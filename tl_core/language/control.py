@@ -1,0 +1,195 @@
+"""Conditions on device values, and expressions that evaluate only some of their operands."""
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tvm import ir, tirx
+from tvm.ir import Expr
+from tvm.tirx import Stmt
+
+from tl_core.ir import nodes, ops
+from tl_core.ir.nodes import Scope
+from tl_core.language.builder import Block, Kind, fault, in_function, in_kernel
+from tl_core.language.tiles import allocate
+from tl_core.language.values import Value, derived, from_ir, named, operand, select, to_ir, truth, unify_choices
+
+Thunk = Callable[[], Any]
+
+
+@contextmanager
+def only_if(*conditions: Any) -> Iterator[None]:
+    """The statements emitted inside run only where all the conditions hold."""
+    if not conditions:
+        yield
+        return
+    builder, test = in_kernel("a condition"), nodes.all_of(to_ir(truth(condition)) for condition in conditions)
+    with builder.block(Kind.BRANCH) as block:
+        yield
+    builder.emit(nodes.when(test, block.body(), builder.span))
+
+
+def _operand_in_block(thunk: Thunk) -> tuple[Any, Block]:
+    """An operand that may be skipped, and the statements that it needs. Its loads are not tied to a moment."""
+    with in_function("a condition").block(Kind.BRANCH, same_moment=True) as block:
+        result = thunk()
+        if isinstance(result, Value):
+            result = result.current()
+            result = Value(result.expr, None, result.size)
+    return result, block
+
+
+def _reading_now(expr: Expr, *sources: Value) -> Value:
+    value = from_ir(expr)
+    value.size = derived(expr, *sources).size
+    return value
+
+
+def choose(condition: Any, first: Thunk, second: Thunk) -> Any:
+    """`first() if condition else second()`."""
+    test = truth(condition)
+    if not isinstance(test, Value):
+        return first() if test else second()
+    (a, then), (b, otherwise) = _operand_in_block(first), _operand_in_block(second)
+    a, b = unify_choices(a, b)
+    if not then.statements() and not otherwise.statements():
+        return _reading_now(select(test, a, b).expr, test, a, b)
+    builder, result = in_kernel("a condition"), allocate("chosen", 1, a.type, Scope.LOCAL)
+
+    def arm(block: Block, value: Value) -> Stmt:
+        return nodes.sequence([block.body(), nodes.store(result.var, [0], value.expr, builder.span)])
+
+    builder.emit(tirx.IfThenElse(test.expr, arm(then, a), arm(otherwise, b), builder.span))
+    return named(result.read([0]), "value")
+
+
+def logical(is_and: bool, left: Any, *rest: Thunk) -> Any:
+    """`and` or `or`. Once a device value takes part, the result is a bool."""
+    if not rest:
+        return left
+    test = truth(left)
+    if not isinstance(test, Value):
+        return logical(is_and, rest[0](), *rest[1:]) if test == is_and else left
+
+    def right() -> Any:
+        return truth(logical(is_and, rest[0](), *rest[1:]))
+
+    result = choose(test, right, lambda: False) if is_and else choose(test, lambda: True, right)
+    call = ops.IF_THEN_ELSE.match(result.expr)
+    if call is None:
+        return result
+    first, second = call.args[0], call.args[1 if is_and else 2]
+    known = nodes.static(second)
+    if known is not None:
+        return test if known == is_and else not is_and
+    return derived((tirx.And if is_and else tirx.Or)(first, second), result)
+
+
+def compare(left: Any, *links: tuple[str, Thunk]) -> Any:
+    """A chain such as `a < b <= c`. Each link is the name of an operator, and its right side."""
+    (name, thunk), *rest = links
+    right = thunk()
+    if name in ("in", "not in"):
+        found = _contains(right, left)
+        result = found if name == "in" else (~found if isinstance(found, Value) else not found)
+    else:
+        result = getattr(operator, name)(left, right)
+    return logical(True, result, lambda: compare(right, *rest)) if rest else result
+
+
+def _contains(items: Any, item: Any) -> Any:
+    if not isinstance(item, Value):
+        return item in items
+    return logical(False, False, *(lambda other=other: item == operand(other) for other in items))
+
+
+def call_lazily(function: Any, condition: Any, first: Thunk, second: Thunk) -> Any:
+    """A call of something named if_then_else. Ours skips the effects of the side that it does not pick."""
+    return choose(condition, first, second) if function is select else function(condition, first(), second())
+
+
+def leave(stmt: type, word: str) -> None:
+    """`break` or `continue`, in a device loop."""
+    builder = in_kernel(f"`{word}`")
+    loops = [block.kind for block in builder.blocks if block.kind in (Kind.LOOP, Kind.GRID, Kind.PARALLEL)]
+    if not loops:
+        raise fault(f"`{word}` is outside any loop")
+    if loops[-1] is Kind.PARALLEL or (loops[-1] is Kind.GRID and stmt is tirx.Break):
+        raise fault(f"`{word}` cannot leave a step of {loops[-1].value}", "Put the rest of the body under an `if`.")
+    builder.emit(stmt(builder.span))
+
+
+def loop_break() -> None:
+    """The same as `break`."""
+    leave(tirx.Break, "break")
+
+
+def thread_return() -> None:
+    """This thread does nothing more."""
+    builder = in_kernel("T.thread_return")
+    if builder.inside(Kind.PARALLEL):
+        raise fault("T.thread_return cannot be inside T.Parallel", "Put the rest of the body under an `if`.")
+    builder.emit(ops.RETURN.stmt(span=builder.span))
+
+
+def _state(op: Any, condition: Value, **attrs: Any) -> None:
+    builder = in_function(op.name)
+    stmt = op.stmt(condition.expr, span=builder.span, **attrs)
+    if builder.launch is None:
+        builder.prologue.append(stmt)
+    else:
+        builder.emit(stmt)
+
+
+def device_assert(condition: Any, msg: str = "", no_stack_info: bool = False) -> None:
+    """Stops the kernel with an error unless the condition holds."""
+    test = truth(condition)
+    if test is not True:
+        _state(ops.ASSERT, test if isinstance(test, Value) else Value(nodes.const(False, "bool")), message=str(msg))
+
+
+def assume(condition: Any) -> None:
+    """A promise that the compiler may use. The `cpu` target checks it."""
+    test = truth(condition)
+    if test is False:
+        raise fault("T.assume is given a condition that is false", "Check the sizes that the program was built with.")
+    if isinstance(test, Value):
+        _state(ops.ASSUME, test)
+
+
+class If:
+    """`with T.If(condition):` holds a `with T.Then():`, and perhaps a `with T.Else():`."""
+
+    def __init__(self, condition: Any) -> None:
+        self.condition = operand(condition)
+
+    def __enter__(self) -> None:
+        builder = in_kernel("T.If")
+        test = truth(self.condition)
+        builder.conditions.append(named(test, "condition") if isinstance(test, Value) else test)
+
+    def __exit__(self, *_: Any) -> None:
+        in_kernel("T.If").conditions.pop()
+
+
+def _arm(what: str, taken: bool) -> Any:
+    conditions = in_kernel(what).conditions
+    if not conditions:
+        raise fault(f"{what} must be inside `with T.If(...)`")
+    return only_if(conditions[-1] == taken)
+
+
+def Then() -> Any:
+    return _arm("T.Then", True)
+
+
+def Else() -> Any:
+    return _arm("T.Else", False)
+
+
+def evaluate(value: Any) -> None:
+    """Does nothing more: a call has had its effect by the time it is an argument."""
+    if isinstance(value, ir.Call):
+        builder = in_kernel("T.evaluate")
+        builder.emit(tirx.Evaluate(value, builder.span))

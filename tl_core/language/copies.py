@@ -1,0 +1,159 @@
+"""Copies and fills, and how the two sides of an elementwise tile op are lined up."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tl_core.ir import ops
+from tl_core.ir.nodes import Scope
+from tl_core.language import scalars
+from tl_core.language.builder import fault, in_block, in_kernel
+from tl_core.language.integers import Size, is_one, same_size, unravel
+from tl_core.language.loops import every_element
+from tl_core.language.tiles import Element, Slice, Tile, Variable, allocate, as_tile, shape_text
+from tl_core.language.values import Value, convert, named, select, static_int
+
+
+def squeezed(tile: Tile) -> Tile:
+    """The tile without its axes of extent 1."""
+    if not any(map(is_one, tile.shape)):
+        return tile
+    return tile.part([0] * tile.ndim, [None if is_one(size) else size for size in tile.shape])
+
+
+def _from_corner(corner: Element | Variable, other: Tile) -> Tile:
+    """The tile that starts at an element, with the other side's extents on its last axes."""
+    rank = len(corner.indices)
+    for shape in (other.full_shape if isinstance(other, Slice) else other.shape, other.shape, squeezed(other).shape):
+        while len(shape) > rank and is_one(shape[0]):
+            shape = shape[1:]
+        if len(shape) <= rank:
+            return corner.tile.part(corner.indices, [*[None] * (rank - len(shape)), *shape])
+    raise fault(f"{other!r} has more axes than {corner.tile!r}", "Use T.reshape on one side.")
+
+
+def matched(what: str, source: Any, destination: Any) -> tuple[Tile, Tile]:
+    """Both sides as tiles of one shape. Where an extent is known only at run time, the smaller one counts."""
+    a, b = as_tile(source, f"the source of {what}"), as_tile(destination, f"the destination of {what}")
+    if isinstance(source, Element | Variable) and isinstance(destination, Tile):
+        a = _from_corner(source, b)
+    elif isinstance(destination, Element | Variable) and isinstance(source, Tile):
+        b = _from_corner(destination, a)
+    small_a, small_b = squeezed(a), squeezed(b)
+    pairs = list(zip(small_a.shape, small_b.shape))
+    if small_a.ndim != small_b.ndim or any(isinstance(x, int) and isinstance(y, int) and x != y for x, y in pairs):
+        raise fault(
+            f"{what} needs equal shapes, but {a.name} gives {shape_text(a.shape)} and {b.name} {shape_text(b.shape)}",
+            "Slice the larger side, or give only its first element, as in A[i, j].",
+        )
+    shape = [_common(x, y) for x, y in pairs]
+    if all(size is x and (size is y or isinstance(size, int)) for size, (x, y) in zip(shape, pairs)):
+        return small_a, small_b
+    return small_a.part([0] * len(shape), shape), small_b.part([0] * len(shape), shape)
+
+
+def _common(x: Size, y: Size) -> Size:
+    return x if x is y or same_size(x, y) else scalars.min(x, y)
+
+
+def is_local(*tiles: Tile) -> bool:
+    return any(tile.scope() == Scope.LOCAL for tile in tiles)
+
+
+def scratch(like: Tile, scope: str | None = None, dtype: str | None = None) -> Tile:
+    """A new on-chip tile of the same shape."""
+    scope = scope or (Scope.SHARED if like.scope() == Scope.GLOBAL else like.scope())
+    return allocate(f"{like.name}_staged", like.shape, dtype or like.type, scope)
+
+
+def staged(tile: Tile, scope: str | None = None) -> Tile:
+    """A new on-chip copy of the tile."""
+    temporary = scratch(tile, scope)
+    copy(tile, temporary)
+    return temporary
+
+
+def emit_copy(what: str, src: Any, dst: Any, barrier: Sequence[Any] = (), **attrs: Any) -> None:
+    source, destination = matched(what, src, dst)
+    own = is_local(source, destination) or not (isinstance(src, Tile) or isinstance(dst, Tile))
+    builder = in_kernel(what) if own else in_block(what)
+    regions = None if own else (source.region(), destination.region())
+    if regions is not None and all(region is not None for region in regions):
+        builder.emit(ops.COPY.stmt(*regions, *barrier, span=builder.span, **attrs))
+        return
+    if source.base is destination.base and source.shape:  # a tile op reads everything before it writes
+        source = staged(source, Scope.LOCAL if own else None)
+    with every_element(destination.shape, own) as indices:
+        destination.write(indices, source.read(indices))
+
+
+def copy(
+    src: Any,
+    dst: Any,
+    coalesced_width: Any = None,
+    disable_tma: bool = False,
+    eviction_policy: Any = None,
+    *,
+    annotations: Any = None,
+    loop_layout: Any = None,
+    prefer_instruction: Any = None,
+) -> None:
+    """Copies a tile, converting its dtype. One side may be just the first element."""
+    plain = disable_tma or (annotations or {}).get("disable_tma")
+    emit_copy("T.copy", src, dst, **({"disable_tma": True} if plain else {}))
+
+
+def transpose(src: Any, dst: Any) -> None:
+    """Copies a matrix with its axes exchanged."""
+    source, destination = as_tile(src, "the source of T.transpose"), as_tile(dst, "the destination of T.transpose")
+    if source.ndim != 2 or destination.ndim != 2 or not all(map(same_size, source.shape, destination.shape[::-1])):
+        raise fault(f"T.transpose needs an m×n and an n×m tile, not {source!r} and {destination!r}")
+    in_block("T.transpose")
+    source = staged(source) if source.base is destination.base else source
+    with every_element(destination.shape, is_local(source, destination)) as (row, column):
+        destination.write([row, column], source.read([column, row]))
+
+
+def fill(buffer: Any, value: Any) -> None:
+    """Sets every element of a tile."""
+    tile = as_tile(buffer, "the destination of T.fill")
+    own = is_local(tile) or not isinstance(buffer, Tile)
+    builder = in_kernel("T.fill") if own else in_block("T.fill")
+    stored, region = convert(value, tile.type), None if own else tile.region()
+    if stored.moment is not None:
+        stored = named(stored, "value")
+    if region is not None:
+        builder.emit(ops.FILL.stmt(region, stored.expr, span=builder.span))
+        return
+    with every_element(tile.shape, own) as indices:
+        tile.write(indices, stored)
+
+
+def clear(buffer: Any) -> None:
+    fill(buffer, 0)
+
+
+def im2col(
+    img: Any,
+    col: Any,
+    nhw_step: Any,
+    c_step: Any,
+    kernel: int,
+    stride: int,
+    dilation: int,
+    pad: int,
+    eviction_policy: Any = None,
+) -> None:
+    """Gathers one tile of the patch matrix of an NHWC image: rows are output pixels, columns (kh, kw, channel)."""
+    image, patches = as_tile(img, "the image"), as_tile(col, "the patches")
+    if image.ndim != 4 or patches.ndim != 2:
+        raise fault(f"T.im2col needs an image of 4 axes and a tile of 2, not {image!r} and {patches!r}")
+    in_block("T.im2col")
+    kernel, stride, dilation = (static_int(n, "the kernel, stride and dilation", 1) for n in (kernel, stride, dilation))
+    batch, height, width, channels = image.shape
+    outputs = [(size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1 for size in (height, width)]
+    with every_element(patches.shape, False) as (row, column):
+        n, y, x = unravel(nhw_step * patches.shape[0] + row, [batch, *outputs])
+        dy, dx, channel = unravel(c_step * patches.shape[1] + column, [kernel, kernel, channels])
+        at = [n, y * stride + dy * dilation - pad, x * stride + dx * dilation - pad, channel]
+        pixel: Value = image.read(at)
+        patches.write([row, column], select(dy < kernel, pixel, 0))

@@ -1,0 +1,237 @@
+"""The eager style: one function takes tensors, declares their shapes in its body, and launches kernels.
+
+    def double(X, tile=128):
+        n = T.const("n")
+        X: T.Tensor((n,), "float32")
+        Y = T.empty((n,), "float32")
+        with T.Kernel(...): ...
+        return Y
+
+`tl_core.jit` asks `Template.of(function)`, and builds a program for each set of shapes that it meets.
+"""
+
+import ast
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from tvm import tirx
+
+from tl_core.errors import ArgumentError, CompileError
+from tl_core.ir import nodes
+from tl_core.language import parameters
+from tl_core.language.builder import Builder, fault
+from tl_core.language.dtypes import DType, dtype_name
+from tl_core.language.functions import annotation_of, enclosing_names, finish, span_of
+from tl_core.language.integers import settled
+from tl_core.language.parameters import TensorType, is_open, parameter
+from tl_core.language.source import definition
+from tl_core.language.tiles import shape_text
+from tl_core.language.tracer import Tracer
+from tl_core.language.values import Value, symbol
+
+
+class Described(NamedTuple):
+    """What a program may depend on of a tensor argument."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    strides: tuple[int, ...] | None = None
+    """In elements. Needed only if a `T.const` is a stride."""
+
+
+class _Declared(BaseException):
+    """Ends the first trace, which only has to see the declarations."""
+
+
+def _own_statements(tree: ast.FunctionDef) -> list[ast.AST]:
+    found, pending = [], list[ast.AST](tree.body)
+    while pending:
+        found.append(node := pending.pop())
+        if not isinstance(node, ast.FunctionDef | ast.ClassDef):
+            pending += [*getattr(node, "body", ()), *getattr(node, "orelse", ())]
+    return found
+
+
+def _at_run_time(annotation: Any) -> bool:
+    kinds = (TensorType, type(parameters.Tensor), DType, parameters.ptr)
+    return isinstance(annotation, kinds) or annotation is parameters.ptr or annotation is parameters.dynamic
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    function: FunctionType
+    parameters: tuple[str, ...]
+    """Those that the kernel takes, tensors and scalars, in order. The others are compiled in."""
+    scalars: frozenset[str]
+    """Those of `parameters` whose annotation in the signature is a dtype."""
+    _in_body: frozenset[str]
+    _annotations: Mapping[str, Any]
+    _enclosing: Mapping[str, Any]
+
+    @staticmethod
+    def of(function: Any) -> "Template | None":
+        """None for a factory, which returns a program. Call this from the decorator, while its caller runs."""
+        if not isinstance(function, FunctionType) or "Kernel" not in function.__code__.co_names:
+            if not isinstance(function, FunctionType) or not _declares_tensors(function):
+                return None
+        statements, enclosing = _own_statements(definition(function)), enclosing_names(function)
+        names = [
+            p.name
+            for p in inspect.signature(function).parameters.values()
+            if p.kind < p.VAR_POSITIONAL or p.kind is p.KEYWORD_ONLY
+        ]
+        bare = [node.target for node in statements if isinstance(node, ast.AnnAssign) and node.value is None]
+        in_body = {target.id for target in bare if isinstance(target, ast.Name)} & set(names)
+        builder, annotations = Builder(span_of(function)), {}
+        with builder.active():
+            tracer = Tracer(function, builder, enclosing)
+            for name in names:
+                try:
+                    annotation = annotation_of(tracer, function, name)
+                except CompileError as error:
+                    if not isinstance(error.__cause__, NameError) or "Tensor" in function.__annotations__[name]:
+                        raise
+                    continue  # a type that only a type checker imports
+                if _at_run_time(annotation):
+                    annotations[name] = annotation
+        taken = tuple(name for name in names if name in in_body or name in annotations)
+        scalars = {name for name, kind in annotations.items() if isinstance(kind, DType) or kind is parameters.dynamic}
+        return Template(function, taken, frozenset(scalars), frozenset(in_body), annotations, enclosing)
+
+    def build(self, arguments: Mapping[str, Any], constants: Mapping[str, int] | None = None) -> tirx.PrimFunc:
+        """The program for these arguments, given by name with defaults applied.
+
+        A tensor is anything with `shape` and `dtype`, such as a `Described`. One that is None is left out of the
+        program: its attribute "parameters" has the names that remain. A tensor may be missing altogether if
+        `constants` has the `T.const` values that it would give.
+        """
+        known = dict(constants or {})
+        declared, wanted = self._declarations(arguments, known)
+        _solve(declared, arguments, wanted, known)
+
+        def constant(name: str, dtype: str) -> int:
+            if name not in known:
+                raise fault(
+                    f"nothing gives T.const({name!r}) its value",
+                    f"Use it in the shape or strides of a tensor parameter, or pass {name}= to compile().",
+                )
+            return known[name]
+
+        builder = Builder(span_of(self.function))
+        builder.constant = constant
+        with builder.active():
+            tracer, made = self._start(builder, arguments), {}
+
+            def declare(name: str, annotation: Any) -> None:
+                made[name] = tracer.names[name] = parameter(name, _filled(name, annotation, arguments.get(name)))
+
+            self._run(tracer, arguments, declare)
+            present = [name for name in self.parameters if name in made]
+            return finish(tracer, self.function.__name__, [made[name] for name in present], parameters=present)
+
+    def _start(self, builder: Builder, arguments: Mapping[str, Any]) -> Tracer:
+        tracer = Tracer(self.function, builder, self._enclosing)
+        for name, value in arguments.items():
+            is_tensor = name in self.parameters and hasattr(value, "shape") and hasattr(value, "dtype")
+            tracer.names[name] = Described(tuple(value.shape), DType(value.dtype)) if is_tensor else value
+        return tracer
+
+    def _run(self, tracer: Tracer, arguments: Mapping[str, Any], declare: Any) -> None:
+        def on_annotation(name: str, node: ast.expr) -> None:
+            if name in self._in_body and arguments.get(name, ...) is not None:
+                declare(name, tracer.evaluate(node))
+
+        for name, annotation in self._annotations.items():
+            if name not in self._in_body and arguments.get(name, ...) is not None:
+                declare(name, annotation)
+        tracer.declare = on_annotation
+        tracer.run()
+
+    def _declarations(self, arguments: Mapping[str, Any], known: Mapping[str, int]) -> tuple[dict[str, Any], set[str]]:
+        """A first trace, with a symbol for each `T.const`. It gives the annotations, and the names of those symbols."""
+        builder, declared, wanted = Builder(span_of(self.function)), {}, set()
+        awaited = {name for name in self._in_body if arguments.get(name, ...) is not None}
+
+        def constant(name: str, dtype: str) -> Any:
+            wanted.add(name)
+            return known[name] if name in known else Value(symbol(name, dtype))
+
+        def declare(name: str, annotation: Any) -> None:
+            declared[name] = annotation
+            tracer.names[name] = parameter(name, _filled(name, annotation, arguments.get(name)))
+            if awaited <= declared.keys():
+                raise _Declared
+
+        def stop() -> None:
+            raise _Declared
+
+        builder.constant, builder.before_launch = constant, stop
+        with builder.active():
+            tracer = self._start(builder, arguments)
+            try:
+                self._run(tracer, arguments, declare)
+            except _Declared:
+                pass
+        return declared, wanted
+
+
+def _declares_tensors(function: FunctionType) -> bool:
+    """Whether a function that launches only through macros is eager. A factory defines or fetches its program."""
+    return bool({"const", "empty"} & set(function.__code__.co_names)) and any(
+        isinstance(node, ast.AnnAssign) and node.value is None for node in _own_statements(definition(function))
+    )
+
+
+def _filled(name: str, annotation: Any, argument: Any) -> Any:
+    """The annotation, with whatever it leaves open taken from the argument."""
+    if isinstance(annotation, type(parameters.Tensor)):
+        annotation = TensorType(None, None)
+    if not isinstance(annotation, TensorType) or not hasattr(argument, "shape"):
+        return annotation
+    shape = tuple(argument.shape) if annotation.shape is None else annotation.shape
+    if len(shape) != len(argument.shape):
+        raise ArgumentError(f"{name} must have the shape {shape_text(shape)}, not {shape_text(argument.shape)}")
+
+    def fill(kind: str, declared: tuple[Any, ...], given: Any) -> tuple[Any, ...]:
+        def one(axis: int, size: Any) -> Any:
+            if size is parameters.dynamic or (is_open(size) and given is None):
+                return parameters.dynamic(f"{name}_{kind}{axis}")
+            return int(given[axis]) if is_open(size) else size
+
+        return tuple(one(axis, size) for axis, size in enumerate(declared))
+
+    strides = fill("stride", annotation.strides, _strides(argument))
+    return TensorType(fill("size", shape, argument.shape), annotation.dtype or dtype_name(argument.dtype), strides)
+
+
+def _strides(argument: Any) -> Any:
+    return argument.strides if isinstance(argument, Described) else None
+
+
+def _solve(declared: Mapping[str, Any], arguments: Mapping[str, Any], wanted: set[str], known: dict[str, int]) -> None:
+    """Finds each constant from a size that is linear in it. The launcher checks every size against the result."""
+    equations = []
+    for name, annotation in declared.items():
+        argument = arguments.get(name)
+        if isinstance(annotation, TensorType) and hasattr(argument, "shape"):
+            pairs = [*zip(annotation.shape or (), argument.shape), *zip(annotation.strides, _strides(argument) or ())]
+            equations += [(size.expr, int(actual)) for size, actual in pairs if isinstance(size, Value)]
+
+    def value_at(expr: Any, values: Mapping[str, int]) -> Any:
+        used = {
+            var: nodes.const(values[var.name], str(var.ty.dtype)) for var in nodes.variables(expr) if var.name in values
+        }
+        return settled(Value(nodes.substitute(expr, used)))
+
+    for _ in wanted:
+        for expr, actual in sorted(equations, key=lambda equation: not isinstance(equation[0], tirx.Var)):
+            unknown = {var.name for var in nodes.variables(expr)} - known.keys()
+            if len(unknown) == 1 and (name := unknown.pop()) in wanted:
+                # A slope measured over a long run also serves sizes such as n // 2.
+                run = 2**12
+                low, high = (value_at(expr, {**known, name: trial}) for trial in (0, run))
+                if isinstance(low, int) and isinstance(high, int) and low != high:
+                    known[name] = (actual - low) * run // (high - low)

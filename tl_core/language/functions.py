@@ -1,0 +1,152 @@
+"""Programs and macros."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType, FunctionType, MethodType
+from typing import Any
+
+from tvm import ir, tirx
+from tvm.ir import Span
+
+from tl_core.errors import CompileError
+from tl_core.language import checks
+from tl_core.language.builder import Builder, fault, in_function, span_at
+from tl_core.language.parameters import Ref, parameter, variable_of
+from tl_core.language.tiles import Element, Tile, Variable
+from tl_core.language.tracer import Tracer
+
+
+def enclosing_names(function: FunctionType) -> dict[str, Any]:
+    """The locals of the running functions that `function` is written in.
+
+    Under `from __future__ import annotations`, a name that only annotations use is in no closure.
+    """
+    names: dict[str, Any] = {}
+    code = function.__code__
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if any(inner is code for inner in frame.f_code.co_consts) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+            names, code = {**frame.f_locals, **names}, frame.f_code
+        frame = frame.f_back
+    return names
+
+
+def plain_function(given: Any, decorator: str) -> FunctionType:
+    if not isinstance(given, FunctionType) or given.__name__ == "<lambda>":
+        raise fault(f"{decorator} goes on a function made with `def`, not on {given!r}")
+    return given
+
+
+def span_of(function: FunctionType) -> Span:
+    return span_at(function.__code__.co_filename, function.__code__.co_firstlineno)
+
+
+def annotation_of(tracer: Tracer, function: FunctionType, name: str) -> Any:
+    """A parameter's annotation, evaluated if Python left it as text. Errors from here on blame its line."""
+    arguments = tracer.tree.args
+    node = next(a for a in [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs] if a.arg == name)
+    tracer.builder.span = span_at(tracer.file, node.lineno)
+    found = function.__annotations__.get(name)
+    try:
+        while type(found) is str:
+            found = eval(found, tracer.names)
+    except CompileError:
+        raise
+    except Exception as error:
+        raise tracer.explained(error).locate(tracer.builder.span) from error
+    return found
+
+
+def finish(tracer: Tracer, name: str, given: Sequence[Any], **more: Any) -> tirx.PrimFunc:
+    """The function that was traced. The tensors that it made follow its parameters."""
+    builder, result = tracer.builder, tracer.result
+    returned = list(result) if isinstance(result, tuple | list) else [] if result is None else [result]
+    for tensor in returned:
+        if not any(tensor is made for made in builder.allocated):
+            raise fault(
+                f"a program returns only tensors made by T.empty, not {tensor!r}",
+                "Write other results into a tensor parameter.",
+            )
+    builder.span = span = span_at(tracer.file, tracer.tree.lineno)
+    everything = [*given, *builder.allocated]
+    position = {id(item): number for number, item in enumerate(everything)}
+    attrs = {
+        "name": name,
+        "out_idx": [position[id(tensor)] for tensor in returned],
+        "workspace": [position[id(t)] for t in builder.allocated if not any(t is r for r in returned)],
+        **more,
+    }
+    if not builder.blocks[0].statements():
+        raise fault(f"{name} launches no kernel", "Put its work inside `with T.Kernel(...)`.")
+    kept = ir.make_node("ir.DictAttrs", **{key: value for key, value in attrs.items() if value})
+    program = tirx.PrimFunc([*map(variable_of, everything)], builder.blocks[0].body(), attrs=kept, span=span)
+    checks.check(program)
+    return program
+
+
+def prim_func(func: Any = None, *, private: bool = False, check_well_formed: bool = True) -> Any:
+    """Turns a function into a program: a `tirx.PrimFunc` of tile IR."""
+    if func is None:
+        return prim_func
+    function = plain_function(func, "@T.prim_func")
+    builder = Builder(span_of(function))
+    with builder.active():
+        tracer = Tracer(function, builder, enclosing_names(function))
+        arguments = tracer.tree.args
+        if arguments.vararg or arguments.kwarg:
+            raise fault("a program cannot take *args or **kwargs", "Name and annotate each parameter.")
+        parameters = []
+        for node in [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs]:
+            parameters.append(parameter(node.arg, annotation_of(tracer, function, node.arg)))
+            tracer.names[node.arg] = parameters[-1]
+        tracer.run()
+        return finish(tracer, function.__name__, parameters)
+
+
+class Macro:
+    """A function whose body is traced into each program that calls it."""
+
+    def __init__(self, function: FunctionType) -> None:
+        functools.update_wrapper(self, function)
+        self.function, self.signature = function, inspect.signature(function)
+
+    def __get__(self, owner: Any, kind: Any = None) -> Callable[..., Any]:
+        return self if owner is None else MethodType(self, owner)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        builder = in_function(f"the macro {self.function.__name__}")
+        try:
+            given = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise fault(f"{self.function.__name__}{self._parameters()}: {error}") from None
+        given.apply_defaults()
+        span, targets = builder.span, builder.targets
+        builder.calls += 1
+        builder.check_nesting()
+        tracer = Tracer(self.function, builder, {})
+        self._bind(tracer, given.arguments)
+        result = tracer.run()
+        builder.calls -= 1
+        builder.span, builder.targets = span, targets
+        return result
+
+    def _parameters(self) -> str:
+        return f"({', '.join(self.signature.parameters)})"
+
+    def _bind(self, tracer: Tracer, arguments: Mapping[str, Any]) -> None:
+        for name, value in arguments.items():
+            annotation = self.signature.parameters[name].annotation
+            if annotation is Ref or (isinstance(annotation, str) and annotation.split("[")[0].endswith("Ref")):
+                if not isinstance(value, Element | Variable | Tile):
+                    raise fault(f"{name} is a T.Ref, so it needs a T.alloc_var or an element, not {value!r}")
+                value = value if isinstance(value, Tile) else Variable(value.tile, value.indices)
+            elif isinstance(value, Variable):
+                value = value.current()
+            tracer.bind(name, value)
+
+
+def macro(func: Any = None) -> Any:
+    """Lets a helper function use device control flow, loops and names."""
+    return macro if func is None else Macro(plain_function(func, "@T.macro"))

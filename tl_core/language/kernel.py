@@ -1,0 +1,159 @@
+"""`T.Kernel`, the indices of blocks and threads, and settings of a launch."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tvm import ir
+
+from tl_core.ir import nodes
+from tl_core.ir.launch import Launch
+from tl_core.language import limits
+from tl_core.language.builder import Kind, OpenLaunch, choice, fault, in_block, in_function, in_kernel
+from tl_core.language.control import only_if
+from tl_core.language.integers import unravel
+from tl_core.language.loops import Loop
+from tl_core.language.parameters import host_size
+from tl_core.language.tiles import sizes
+from tl_core.language.values import Value, static_int, to_ir
+
+WARP_GROUP = 128
+
+
+@contextmanager
+def Kernel(
+    *blocks: Any, threads: Any = None, is_cpu: bool = False, prelude: str | None = None, cluster_dims: Any = None
+) -> Iterator[Any]:
+    """A launch of a grid of blocks. It gives the block's index along each axis."""
+    builder = in_function("T.Kernel")
+    builder.before_launch()
+    if builder.launch is not None:
+        raise fault("T.Kernel cannot be inside another", "Put the launches one after the other.")
+    if not 1 <= len(blocks) <= 3:
+        raise fault(f"a grid has 1 to 3 axes, not {len(blocks)}", "Fold axes together, and part them with // and %.")
+    if cluster_dims is not None and math.prod(sizes(cluster_dims)) != 1:
+        raise fault("cluster_dims is not supported", "Leave it out: the compiler forms clusters where they help.")
+    grid = [to_ir(host_size(size, "the size of a grid")) for size in sizes(blocks, "the size of a grid")]
+    if any((nodes.static(size) or 0) >= 2**31 for size in grid):
+        raise fault(f"a grid's axis must have fewer than 2**31 blocks, and this grid is {blocks}", "Use larger tiles.")
+    listed = threads if isinstance(threads, tuple | list) else [128 if threads is None else threads]
+    shape = tuple(static_int(count, "the number of threads", 1) for count in listed)
+    if not 1 <= len(shape) <= 3 or math.prod(shape) > limits.THREADS:
+        raise fault(f"a block has at most {limits.THREADS} threads on 1 to 3 axes, not {threads}", "Use more blocks.")
+    indices = [ir.Var(builder.take_name(name), "int32") for name in ("bx", "by", "bz")[: len(grid)]]
+    builder.launch = launch = OpenLaunch(indices, grid, ir.Var("tx", "int32"), shape, {})
+    builder.extents.update(zip(indices, (nodes.cast(size, "int32") for size in grid)))
+    builder.extents[launch.thread] = nodes.expr(math.prod(shape))
+    with builder.block(Kind.KERNEL) as block:
+        block.items += builder.prologue
+        yield Value(indices[0]) if len(indices) == 1 else tuple(map(Value, indices))
+    if texts := [text for text in [prelude, *builder.prelude] if text]:
+        launch.settings["prelude"] = "\n".join(dict.fromkeys(texts))
+    builder.launch = None
+    axes = (tuple(indices), tuple(grid), launch.thread, launch.threads)
+    builder.emit(Launch(*axes, block.body(), settings=launch.settings, span=builder.span).nest())
+
+
+def _launch(what: str) -> OpenLaunch:
+    launch = in_kernel(what).launch
+    assert launch is not None
+    return launch
+
+
+def thread_number() -> Value:
+    """The thread's number in its block."""
+    return Value(_launch("the thread's index").thread)
+
+
+def _along(items: list[Any], dim: Any, missing: int) -> Any:
+    axis = static_int(dim, "the axis", 0, 2)
+    return items[axis] if axis < len(items) else missing
+
+
+def get_thread_bindings() -> list[Any]:
+    shape = _launch("T.get_thread_binding").shape
+    return [*unravel(thread_number(), shape[::-1])[::-1], 0, 0][:3]
+
+
+def get_thread_binding(dim: int = 0) -> Any:
+    """The thread's index along one axis of its block."""
+    return _along(get_thread_bindings(), dim, 0)
+
+
+def get_thread_extent(dim: int = 0) -> int:
+    return _along(list(_launch("T.get_thread_extent").shape), dim, 1)
+
+
+def get_thread_extents() -> list[int]:
+    return [get_thread_extent(dim) for dim in range(3)]
+
+
+def get_block_bindings() -> list[Any]:
+    return [Value(var) for var in _launch("T.get_block_binding").blocks]
+
+
+def get_block_binding(dim: int = 0) -> Any:
+    return _along(get_block_bindings(), dim, 0)
+
+
+def get_block_extents() -> list[Any]:
+    return list(sizes([Value(size) for size in _launch("T.get_block_extent").grid]))
+
+
+def get_block_extent(dim: int = 0) -> Any:
+    return _along(get_block_extents(), dim, 1)
+
+
+def thread_binding(start: Any, stop: Any = None, thread: str = "threadIdx.x", *, annotations: Any = None) -> Any:
+    """A loop with one step for each thread along an axis of the block."""
+    axes = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+    axis = axes.index(choice("the thread of T.thread_binding", thread, axes))
+    first, end = (0, start) if stop is None else (start, stop)
+    count, have = static_int(end - first, "the extent of T.thread_binding", 1), get_thread_extent(axis)
+    if count > have:
+        raise fault(
+            f"this loop needs {count} threads along {thread}, and the block has {have}", "Set T.Kernel's threads."
+        )
+
+    @contextmanager
+    def enter(names: list[str]) -> Iterator[list[Any]]:
+        position = get_thread_binding(axis)
+        with only_if(*([position < count] if count < have else [])):
+            yield [first + position]
+
+    return Loop(1, enter)
+
+
+def ws(*warp_group_idx: int) -> Any:
+    """The statements inside run only in these groups of 128 threads."""
+    in_block("T.ws")
+    last = (_launch("T.ws").threads - 1) // WARP_GROUP
+    groups = sorted({static_int(group, "a warp group of this block", 0, last) for group in warp_group_idx})
+    if not groups:
+        raise fault("T.ws needs the number of a warp group")
+    thread, test = thread_number(), False
+    for first in (group for group in groups if group - 1 not in groups):
+        end = next(group for group in range(first, last + 2) if group not in groups)
+        inside = (thread >= first * WARP_GROUP) & (thread < end * WARP_GROUP)
+        test = inside if test is False else test | inside
+    return only_if(test)
+
+
+def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> None:
+    """Runs the blocks in panels, which suits the L2 cache."""
+    settings = _launch("T.use_swizzle").settings
+    order = choice("the order of T.use_swizzle", order, ("row", "col", "column"))
+    if enable:
+        settings.update(
+            panel=static_int(panel_size, "panel_size", 1), panel_order="row" if order == "row" else "column"
+        )
+
+
+def import_source(source: str | None = None) -> None:
+    """Adds source text to the prelude of this launch and later ones."""
+    in_function("T.import_source").prelude.append(source or "")
+
+
+def ignored_hint(*arguments: Any, **options: Any) -> None:
+    """Tunes a part of TileLang that this compiler does by itself. It has no effect."""

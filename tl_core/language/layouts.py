@@ -1,0 +1,112 @@
+"""Wishes about where a tile's elements live. They change speed, never a result, so one that does not fit is dropped."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from tl_core.ir import layouts, ops
+from tl_core.ir.nodes import Scope
+from tl_core.language.builder import fault, in_block
+from tl_core.language.tiles import Buffer, Tile, shape_text, sizes
+from tl_core.language.values import constant, static_int
+
+
+class Layout:
+    """A map from a shared tile's coordinates to its addresses."""
+
+    def __init__(self, shape: Any, forward_fn: Callable[..., Any] | None = None, kind: str | None = None) -> None:
+        self.shape = tuple(static_int(size, "the size of a layout", 1) for size in sizes(shape))
+        self.forward_fn, self.kind = forward_fn, kind
+
+    def __call__(self, *indices: Any) -> list[Any]:
+        mapped = indices if self.forward_fn is None else self.forward_fn(*indices)
+        return list(mapped) if isinstance(mapped, tuple | list) else [mapped]
+
+    def get_input_shape(self) -> list[int]:
+        return list(self.shape)
+
+    def wish(self, tile: Buffer, threads: int) -> dict[str, Any] | None:
+        """The attributes of `ops.ANNOTATE_LAYOUT`."""
+        return {"kind": self.kind} if self.kind and tile.scope() == Scope.SHARED else None
+
+
+class Fragment(Layout):
+    """A map from a fragment's coordinates, and a replica's number, to a thread and one of its registers."""
+
+    def __init__(
+        self,
+        shape: Any,
+        forward_fn: Callable[..., Any] | None = None,
+        forward_thread_fn: Callable[..., Any] | None = None,
+        replicate: int = 1,
+        forward_index_fn: Callable[..., Any] | None = None,
+    ) -> None:
+        super().__init__(shape, forward_fn)
+        if forward_fn is None and forward_thread_fn is None:
+            raise fault("T.Fragment needs forward_fn or forward_thread_fn")
+        self.thread_fn, self.copies = forward_thread_fn, static_int(replicate, "replicate", 1, 1024)
+
+    def replicate(self, replicate: int) -> "Fragment":
+        """The same, with further threads holding copies."""
+        span = self._thread([size - 1 for size in self.shape], self.copies - 1) + 1
+
+        def thread(*at: int) -> int:
+            return self._thread(at[:-1], at[-1] % self.copies) + at[-1] // self.copies * span
+
+        return self if replicate == 1 else Fragment(self.shape, None, thread, self.copies * replicate)
+
+    def _thread(self, coordinate: Any, replica: int) -> int:
+        function = self.forward_fn or self.thread_fn
+        assert function is not None
+        takes_replica = self.copies > 1 or len(inspect.signature(function).parameters) > len(self.shape)
+        found = function(*coordinate, *[replica] * takes_replica)
+        found = found[0] if self.forward_fn else found
+        return static_int(constant(found), "the thread of a T.Fragment")
+
+    def _digits(self, axis: int) -> Iterator[tuple[int, layouts.Digit]]:
+        """The runs over which the thread is linear along an axis, each with the threads that one step moves."""
+        extents = [*self.shape, self.copies]
+
+        def thread(position: int) -> int:
+            *coordinate, replica = (position if other == axis else 0 for other in range(len(extents)))
+            return self._thread(coordinate, replica)
+
+        stride = 1
+        while stride < extents[axis]:
+            moved, count = thread(stride), 2
+            while count * stride < extents[axis] and thread(count * stride) == count * moved:
+                count += 1
+            yield moved, layouts.Digit(count, axis, stride) if axis < len(self.shape) else layouts.copies(count)
+            stride *= count
+
+    def wish(self, tile: Buffer, threads: int) -> dict[str, Any] | None:
+        if tile.scope() != Scope.FRAGMENT or self.shape != tile.shape:
+            return None
+        digits = [pair for axis in reversed(range(len(self.shape) + 1)) for pair in self._digits(axis)]
+        spread, reach = [], 1
+        for moved, digit in sorted(pair for pair in digits if pair[0]):
+            if moved != reach:
+                return None
+            spread.append(digit)
+            reach *= digit.extent
+        registers = [digit for moved, digit in digits if not moved and digit.stride]
+        layout = layouts.Layout(self.shape, [*spread, layouts.copies(max(threads // reach, 1))], registers)
+        if layout.thread_count != threads or not layout.is_valid():
+            return None
+        flat = {name: [n for digit in getattr(layout, name) for n in digit] for name in ("threads", "registers")}
+        return {"kind": "fragment", **flat}
+
+
+def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
+    """Asks for a layout for each tile."""
+    builder = in_block("T.annotate_layout")
+    assert builder.launch is not None
+    for tile, layout in layout_map.items():
+        if not isinstance(tile, Tile) or not (isinstance(layout, Layout) or callable(layout)):
+            raise fault(f"T.annotate_layout maps tiles to layouts, not {tile!r} to {layout!r}")
+        if isinstance(layout, Layout) and isinstance(tile, Buffer) and tile.scope() in (Scope.SHARED, Scope.FRAGMENT):
+            if math.prod(tile.shape) % math.prod(layout.shape):  # type: ignore[arg-type]
+                raise fault(f"a layout of shape {shape_text(layout.shape)} does not fit {tile!r}")
+            if (wish := layout.wish(tile, builder.launch.threads)) is not None:
+                builder.emit(ops.ANNOTATE_LAYOUT.stmt(tile.region(), span=builder.span, **wish))

@@ -1,0 +1,72 @@
+"""Allocation."""
+
+from typing import Any
+
+from tl_core.ir.nodes import Scope
+from tl_core.language.builder import choice, in_block, in_function, in_kernel
+from tl_core.language.dtypes import dtype_name
+from tl_core.language.parameters import host_size
+from tl_core.language.tiles import Buffer, Variable, allocate, sizes
+from tl_core.language.values import Value
+
+_SCOPES = {
+    "shared": Scope.SHARED,
+    "shared.dyn": Scope.SHARED,
+    "local.fragment": Scope.FRAGMENT,
+    "fragment": Scope.FRAGMENT,
+    "local": Scope.LOCAL,
+    "local.var": Scope.LOCAL,
+    "global": Scope.GLOBAL,
+}
+
+
+def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global") -> Buffer:
+    """A buffer in the named scope. Its contents are undefined at first."""
+    found = _SCOPES[choice("the scope", scope, _SCOPES)]
+    if found == Scope.GLOBAL:
+        return alloc_global(shape, dtype)
+    builder = in_kernel("an allocation") if found == Scope.LOCAL else in_block(f"allocating a {found} tile")
+    return allocate(builder.take_name(found), shape, dtype_name(dtype), found)
+
+
+def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Buffer:
+    """A tile in the block's shared memory."""
+    return alloc_buffer(shape, dtype, scope)
+
+
+def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Buffer:
+    """A tile spread over the registers of the block's threads."""
+    return alloc_buffer(shape, dtype, scope)
+
+
+def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
+    """An array for each thread."""
+    return alloc_buffer(shape, dtype, scope)
+
+
+def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Variable:
+    """A variable for each thread, which starts at `init` or else 0. Assigning to its name stores into it."""
+    for argument in args:
+        init = init if isinstance(argument, str) else argument
+    first = init.current() if isinstance(init, Value) else 0 if init is None else init
+    if isinstance(first, Value):
+        first = Value(first.expr)  # the allocation in between changes nothing that it reads
+    buffer = allocate(in_kernel("T.alloc_var").take_name("variable"), 1, dtype_name(dtype), Scope.LOCAL)
+    buffer.write([0], first)
+    return Variable(buffer, [0], fresh=True)
+
+
+def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:
+    """A tensor that each call allocates, for launches to pass data through."""
+    builder = in_function("a global allocation")
+    found = [host_size(size, "the shape of a new tensor") for size in sizes(shape)]
+    tensor = Buffer(builder.take_name("tensor"), found, dtype_name(dtype), Scope.GLOBAL)
+    builder.allocated.append(tensor)
+    return tensor
+
+
+def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
+    """A tensor that each call allocates, and that the function may return."""
+    if len(shape) > 1 and not isinstance(shape[-1], int | Value):
+        shape, dtype = shape[:-1], shape[-1]
+    return alloc_global(shape[0] if len(shape) == 1 else shape, dtype)

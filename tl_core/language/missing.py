@@ -1,0 +1,40 @@
+"""What to say about a name that `T` does not have."""
+
+import difflib
+from collections.abc import Iterable
+
+_INSTEAD = {
+    "gemm_sp": "Expand the sparse operand, and use T.gemm.",
+    "comm_reducer": "Use T.warp_reduce_sum within a warp, or T.alloc_reducer across the block.",
+    "tvm_thread_allreduce": "Use T.warp_reduce_sum within a warp, or T.alloc_reducer across the block.",
+    "attr": "Leave it out: it marks scopes for TVM's passes. For a reduction, use T.alloc_reducer.",
+    "annotate_safe_value": "A load outside a tensor gives 0. For another value, use T.if_then_else.",
+    "ClusterKernel": "Use T.Kernel: the compiler forms clusters where they help.",
+    "alloc_cluster_barrier": "Use T.Kernel and T.Pipelined: the compiler forms clusters where they help.",
+    "cluster_": "Use T.Kernel and T.Pipelined: the compiler forms clusters where they help.",
+    "alloc_tmem": "Blackwell's tensor memory is not supported. Use T.alloc_fragment and T.gemm.",
+    "tcgen05": "Blackwell's instructions are not supported. Use T.gemm.",
+    "alloc_descriptor": "Use T.gemm, which makes its own descriptors.",
+    "alloc_wgmma_desc": "Use T.gemm, which makes its own descriptors.",
+    "create_tma_descriptor": "Use T.copy or T.tma_copy, which make their own descriptors.",
+    "tma_load": "Use T.tma_copy.",
+    "mbarrier_expect_tx": "Use T.tma_copy, which counts its own bytes.",
+    "mbarrier_arrive_expect_tx": "Use T.tma_copy, which counts its own bytes, and T.barrier_arrive.",
+    "ptx_mma": "Use T.gemm.",
+    "ptx_wgmma": "Use T.wgmma_gemm.",
+    "rng_": "Pass random numbers in as a tensor, or hash a counter with integer operations.",
+    "ieee_": "Plain operators already round to nearest even, and T.fma fuses.",
+    "WS": "Use T.Pipelined, which is specialised by the compiler, or T.ws with barriers.",
+    "match_buffer": "Annotate the parameter with T.Tensor, or use T.make_tensor.",
+    "PartialFragment": "Leave the reducer's layout to the compiler.",
+    "syncthreads_": "Count in shared memory with T.atomic_add.",
+}
+"""By the start of the name."""
+
+
+def explain(name: str, known: Iterable[str]) -> str:
+    for start, advice in _INSTEAD.items():
+        if name.startswith(start):
+            return f"T.{name} is part of TileLang, but not of tl-core. {advice}"
+    near = difflib.get_close_matches(name, list(known), n=3, cutoff=0.5)
+    return f"T.{name} does not exist." + (f" The nearest are {', '.join(f'T.{n}' for n in near)}." if near else "")

@@ -1,0 +1,109 @@
+"""The names of a function while it is traced.
+
+A device branch or loop is traced once, whichever way it goes at run time. So a name that it binds has no single
+meaning afterwards, and reading such a name is an error rather than a guess.
+"""
+
+from collections import ChainMap
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from tvm.ir import Span
+
+from tl_core.errors import CompileError
+from tl_core.language.builder import Block, fault, in_function
+from tl_core.language.expressions import HELPERS
+from tl_core.language.tiles import Tile
+from tl_core.language.values import Value
+
+_USE_A_VARIABLE = (
+    "For a value that changes, write `{} = T.alloc_var(dtype, init=...)` before the block, and assign to it."
+)
+
+
+@dataclass(eq=False)
+class Binding:
+    value: Any
+    span: Span | None
+    block: Block | None = None
+    reads: int = 0
+    lost: str | None = None
+    """What kind of block ended the name's meaning."""
+    rebound: bool = False
+
+
+Bindings = dict[str, Binding]
+
+
+def _on_device(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return any(map(_on_device, value)) if isinstance(value, list | tuple) else isinstance(value, Value | Tile)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
+
+
+class Names(dict[str, Any]):
+    """What `eval` sees as both globals and locals."""
+
+    def __init__(self, function: FunctionType, enclosing: Mapping[str, Any]) -> None:
+        super().__init__(__name__=function.__module__)
+        closure = {}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            with suppress(ValueError):  # not assigned yet
+                closure[name] = cell.cell_contents
+        self._outer: Mapping[str, Any] = ChainMap(closure, dict(enclosing), function.__globals__, HELPERS)
+        self.bindings: Bindings = {}
+
+    def __getitem__(self, name: str) -> Any:
+        binding = self.bindings.get(name)
+        if binding is None:
+            return self._outer[name]
+        if binding.lost is None:
+            binding.reads += 1
+            return binding.value
+        assert binding.span is not None
+        if binding.rebound:
+            line = in_function(name).span.line
+            problem = f"`{name}` is rebound under {binding.lost} and read on line {line}, but a name holds one value"
+            raise CompileError(problem, binding.span, _USE_A_VARIABLE.format(name))
+        problem = f"`{name}` is read outside {binding.lost} that binds it, on line {binding.span.line}"
+        raise fault(problem, _USE_A_VARIABLE.format(name))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        builder = in_function(name)
+        self.bindings[name] = Binding(value, builder.span, builder.blocks[-1])
+
+    def peek(self, name: str) -> Any:
+        """What the name stands for, or None. This does not count as reading it."""
+        binding = self.bindings.get(name)
+        return None if binding is None else binding.value
+
+    def merge(self, block: str, before: Bindings, *outcomes: Bindings) -> None:
+        """Leave a block that may end in any of the outcomes. A name survives if it can be only one Python value."""
+        merged = dict(before)
+        for name in {name for outcome in outcomes for name, new in outcome.items() if new is not before.get(name)}:
+            old = before.get(name)
+            found = [o[name] for o in outcomes if name in o and not (o[name] is old and old.lost)]
+            new = next(binding for binding in found if binding is not old)
+            agree = all(not binding.lost and _same(binding.value, new.value) for binding in found)
+            kept = agree and (not _on_device(new.value) or (old is not None and new.value is old.value))
+            merged[name] = new if kept or new.lost else Binding(None, new.span, lost=block, rebound=len(found) > 1)
+        self.bindings = merged
+
+    def read_counts(self) -> dict[str, int]:
+        return {name: binding.reads for name, binding in self.bindings.items()}
+
+    def leave_loop(self, before: Bindings, reads: dict[str, int]) -> None:
+        """Leave a device loop, whose later steps would not see what an earlier one bound."""
+        for name, old in before.items():
+            new = self.bindings.get(name, old)
+            if old.reads > reads[name] and (new.lost or not _same(new.value, old.value)):
+                problem = f"`{name}` is read and rebound in a device loop, but a name holds one value for all steps"
+                raise CompileError(problem, new.span, _USE_A_VARIABLE.format(name))
+        self.merge("the device loop", before, self.bindings, before)

@@ -1,0 +1,159 @@
+"""What a program's parameters are annotated with, and the symbols in their shapes."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tvm.ir import Var
+
+from tl_core.ir import nodes
+from tl_core.ir.dtypes import is_integer
+from tl_core.ir.nodes import Scope
+from tl_core.language.builder import fault, in_function
+from tl_core.language.dtypes import DType, dtype_name
+from tl_core.language.integers import Size
+from tl_core.language.tiles import Buffer, shape_text, sizes
+from tl_core.language.values import Value, index, symbol
+
+
+def _each_name(names: Any, more: tuple[Any, ...], make: Any) -> Any:
+    if not isinstance(names, str) or not (split := re.findall(r"[^,\s]+", names)):
+        raise fault(f"a symbol needs a name, not {names!r}")
+    dtype = dtype_name(more[0]) if more else "int32"
+    if not is_integer(dtype):
+        raise fault(f"the symbol {names} must have an integer dtype, not {dtype}")
+    made = tuple(make(name, dtype) for name in split)
+    return made[0] if len(made) == 1 else made
+
+
+class _Dynamic:
+    """`T.dynamic("n")` is a size or stride that each call binds. `T.dynamic("m, n")` gives several."""
+
+    def __call__(self, name: str, dtype: Any = "int32") -> Any:
+        return _each_name(name, (dtype,), lambda name, dtype: Value(symbol(name, dtype)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self(*key) if isinstance(key, tuple) else self(key)
+
+
+dynamic = _Dynamic()
+
+
+def const(name: str, dtype: Any = "int32") -> Any:
+    """In the eager style, sizes that are read from the arguments and compiled in."""
+    make = in_function("T.const").constant
+    if make is None:
+        raise fault("T.const works only in a function under @tl_core.jit", "Use T.dynamic, or a Python int.")
+    return _each_name(name, (dtype,), make)
+
+
+@dataclass(frozen=True, eq=False)
+class TensorType:
+    """The annotation of a tensor parameter. In the eager style, None, `int` and `T.dyn` stand for "as given"."""
+
+    shape: tuple[Any, ...] | None
+    dtype: str | None
+    strides: tuple[Any, ...] = ()
+
+    def __or__(self, other: Any) -> "TensorType":  # `T.Tensor(...) | None` marks an optional tensor
+        return self
+
+    def buffer(self, name: str) -> Buffer:
+        if self.shape is None or self.dtype is None or any(map(is_open, self.shape + self.strides)):
+            raise fault(f"the tensor {name} needs a full shape and a dtype", "Write T.Tensor((m, n), dtype).")
+        return Buffer(name, self.shape, self.dtype, Scope.GLOBAL, self.strides)
+
+
+def is_open(size: Any) -> bool:
+    return size is int or size is dynamic or size is None or size is Any
+
+
+def _axes(given: Any, what: str) -> tuple[Any, ...]:
+    listed = list(given) if isinstance(given, tuple | list) else [given]
+    sizes([0] * len(listed))  # the limit on the rank
+    return tuple(size if is_open(size) else sizes([size], what)[0] for size in listed)
+
+
+class _Annotation:
+    """Takes its arguments in round or square brackets."""
+
+    def __call__(
+        self, shape: Any, dtype: Any = "float32", strides: Any = None, scope: Any = None, data: Any = None
+    ) -> Any:
+        if data is not None:
+            from tl_core.language.pointers import make_tensor  # which also serves pointer parameters
+
+            return make_tensor(data, shape, dtype, strides)
+        axes, steps = _axes(shape, "a size"), () if strides is None else _axes(strides, "a stride")
+        if strides is not None and len(steps) != len(axes):
+            raise fault(f"the shape {shape_text(axes)} has {len(axes)} axes, but there are {len(steps)} strides")
+        return TensorType(axes, None if dtype is None or dtype is Any else dtype_name(dtype), steps)
+
+    def __getitem__(self, key: Any) -> Any:
+        whole_shape = not isinstance(key, tuple) or all(isinstance(size, int | Value) for size in key)
+        return self(key) if whole_shape else self(*key)
+
+    def __or__(self, other: Any) -> "_Annotation":
+        return self
+
+
+class _Strided(_Annotation):
+    def __call__(self, shape: Any, strides: Any, dtype: Any = "float32", scope: Any = None) -> Any:  # type: ignore[override]
+        return super().__call__(shape, dtype, strides)
+
+
+Tensor, StridedTensor = _Annotation(), _Strided()
+
+
+class Ref:
+    """Annotates a macro's parameter that refers to a variable or an element, so that assigning to it stores."""
+
+    def __class_getitem__(cls, dtype: Any) -> type:
+        return cls
+
+
+class ptr:
+    """Annotates a parameter that `T.make_tensor` gives its shape and dtype."""
+
+    def __init__(self, dtype: Any = None, storage_scope: str = "global") -> None:
+        self.name = ""
+        self.tensor: Buffer | None = None
+
+
+def parameter(name: str, annotation: Any) -> Buffer | Value | ptr:
+    """What the body sees of a parameter."""
+    if isinstance(annotation, _Annotation):
+        annotation = TensorType(None, None)
+    if isinstance(annotation, TensorType):
+        return annotation.buffer(name)
+    if annotation is ptr or isinstance(annotation, ptr):
+        pointer = ptr()
+        pointer.name = name
+        return pointer
+    if annotation is dynamic or isinstance(annotation, DType) or annotation in (int, float, bool):
+        return Value(symbol(name, "int32" if annotation is dynamic else dtype_name(annotation)))
+    raise fault(
+        f"the parameter {name} needs an annotation that gives its type",
+        "Write T.Tensor(shape, dtype) for a tensor, or a dtype such as T.int32 for a scalar.",
+    )
+
+
+def variable_of(given: Buffer | Value | ptr) -> Var:
+    if isinstance(given, ptr):
+        if given.tensor is None:
+            raise fault(f"the pointer {given.name} is never given a shape", "Pass it to T.make_tensor.")
+        given = given.tensor
+    return given.var if isinstance(given, Buffer) else given.expr
+
+
+def host_size(size: Size, what: str) -> Size:
+    """A size that the launcher must work out, from the arguments alone."""
+    found = index(size, what)
+    if isinstance(found, Value) and not all(
+        var.same_as(symbol(var.name, str(var.ty.dtype))) if not nodes.is_buffer(var) else False
+        for var in nodes.variables(found.expr)
+    ):
+        raise fault(
+            f"{what} depends on a device value", "Make it of Python ints, T.dynamic sizes and scalar parameters."
+        )
+    return found

@@ -1,0 +1,212 @@
+"""Functions of single values. On Python integers they give Python integers, so they also serve to work out sizes."""
+
+import builtins
+import math as host_math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from tvm import tirx
+
+from tl_core.ir.dtypes import bits, finite_range, is_float
+from tl_core.language import values
+from tl_core.language.builder import fault
+from tl_core.language.control import logical
+from tl_core.language.dtypes import dtype_name
+from tl_core.language.integers import unravel
+from tl_core.language.promotion import computable
+from tl_core.language.values import Value, as_value, binary, constant, convert, integer, math, operand, truth
+
+
+def _on_host(*arguments: Any) -> bool:
+    return not any(isinstance(operand(argument), Value) for argument in arguments)
+
+
+def _either_order(first: Any, second: Any) -> tuple[Any, str]:
+    """(value, dtype), which TileLang has had in both orders."""
+    return (second, dtype_name(first)) if isinstance(first, str | type) else (first, dtype_name(second))
+
+
+def cast(value: Any, dtype: Any) -> Value:
+    """`value` in another dtype. Floats round to nearest even, float8 saturates, and integers wrap."""
+    return convert(value, dtype_name(dtype))
+
+
+def Cast(dtype: Any, value: Any) -> Value:
+    return cast(value, dtype)
+
+
+def reinterpret(value: Any, dtype: Any) -> Value:
+    """The same bits as another dtype of the same width."""
+    value, name = _either_order(value, dtype)
+    if isinstance(value, int | float):
+        value = convert(value, f"{'float' if isinstance(value, float) else 'uint'}{bits(name)}")
+    return values.reinterpreted(value, name)
+
+
+def infinity(dtype: Any) -> Value:
+    name = dtype_name(dtype)
+    if not is_float(name):
+        raise fault(f"{name} has no infinity", f"Use T.max_value({name!r}) or T.min_value({name!r}).")
+    return convert(host_math.inf, computable(name))
+
+
+def max_value(dtype: Any) -> Value:
+    """The highest finite value."""
+    return cast(finite_range(dtype_name(dtype))[1], dtype)
+
+
+def min_value(dtype: Any) -> Value:
+    """The lowest finite value."""
+    return cast(finite_range(dtype_name(dtype))[0], dtype)
+
+
+def _extreme(node: type, pick: Callable[..., Any], items: tuple[Any, ...]) -> Any:
+    if _on_host(*items):
+        return pick([item for item in items if item == item] or items)
+    return reduce(lambda a, b: binary(node, a, b), items)
+
+
+def max(a: Any, b: Any, *more: Any) -> Any:
+    """The greatest. A number beats NaN."""
+    return _extreme(tirx.Max, builtins.max, (a, b, *more))
+
+
+def min(a: Any, b: Any, *more: Any) -> Any:
+    """The least. A number beats NaN."""
+    return _extreme(tirx.Min, builtins.min, (a, b, *more))
+
+
+def clamp(dst: Any, min_val: Any, max_val: Any) -> Any:
+    return min(max(dst, min_val), max_val)
+
+
+def abs(x: Any) -> Any:
+    return builtins.abs(operand(x))
+
+
+def floordiv(a: Any, b: Any) -> Any:
+    return operand(a) // operand(b)
+
+
+def floormod(a: Any, b: Any) -> Any:
+    return operand(a) % operand(b)
+
+
+def ceildiv(a: Any, b: Any) -> Any:
+    """The quotient, rounded up."""
+    a, b = operand(a), operand(b)
+    if _on_host(a, b):
+        return -(-a // b)
+    a, b = values.unify(a, b)
+    integer(a, "T.ceildiv")
+    known = constant(b)
+    if known is not None and known > 0:
+        return (a + (b - 1)) // b
+    return a // b + (a % b != 0)
+
+
+def align_up(x: Any, y: Any) -> Any:
+    return ceildiv(x, y) * y
+
+
+def truncdiv(a: Any, b: Any) -> Any:
+    """The quotient of integers, rounded towards zero as in C."""
+    quotient = binary(tirx.Div, integer(a, "T.truncdiv"), integer(b, "T.truncdiv"))
+    return constant(quotient) if _on_host(a, b) else quotient
+
+
+def truncmod(a: Any, b: Any) -> Any:
+    return a - truncdiv(a, b) * b
+
+
+def pow(x: Any, y: Any) -> Any:
+    return operand(x) ** operand(y)
+
+
+def sigmoid(x: Any) -> Value:
+    value = as_value(x)
+    wide = convert(value, "float64" if value.type == "float64" else "float32")
+    return convert(1 / (1 + math("exp", -wide)), computable(value.type) if is_float(value.type) else "float32")
+
+
+def _function(name: str, count: int = 1, dtype: str | None = None) -> Callable[..., Value]:
+    def function(*arguments: Any) -> Value:
+        if len(arguments) != count:
+            raise fault(f"T.{name} takes {count} argument{'s' * (count > 1)}, not {len(arguments)}")
+        return math(name, *arguments, dtype=dtype)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`{name}` of C's maths library."
+    return function
+
+
+def _rounding(name: str) -> Callable[[Any], Value]:
+    return lambda x: math(name, x) if is_float(as_value(x).type) else as_value(x)
+
+
+exp, exp2, exp10, expm1 = map(_function, ("exp", "exp2", "exp10", "expm1"))
+log, log2, log10, log1p = map(_function, ("log", "log2", "log10", "log1p"))
+sqrt, rsqrt, erf = map(_function, ("sqrt", "rsqrt", "erf"))
+sin, cos, tan, asin, acos, atan = map(_function, ("sin", "cos", "tan", "asin", "acos", "atan"))
+sinh, cosh, tanh, asinh, acosh, atanh = map(_function, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
+floor, ceil, trunc, round, nearbyint = map(_rounding, ("floor", "ceil", "trunc", "round", "rint"))
+isnan, isinf, isfinite = (_function(name, dtype="bool") for name in ("isnan", "isinf", "isfinite"))
+atan2, fmod, hypot, copysign, nextafter = (_function(n, 2) for n in ("atan2", "fmod", "hypot", "copysign", "nextafter"))
+fma = _function("fma", 3)
+
+
+def ldexp(x: Any, exponent: Any) -> Value:
+    """x * 2**exponent."""
+    value = as_value(x)
+    # Two factors, since 2**exponent alone may overflow where the product does not.
+    half, dtype = integer(exponent, "T.ldexp") // 2, "float64" if value.type == "float64" else "float32"
+    scaled = convert(value, dtype) * exp2(convert(half, dtype)) * exp2(convert(exponent - half, dtype))
+    return convert(scaled, value.type) if is_float(value.type) else scaled
+
+
+def popcount(x: Any) -> Value:
+    return math("popcount", integer(x, "T.popcount"))
+
+
+def clz(x: Any) -> Value:
+    """The number of leading zero bits."""
+    return math("clz", integer(x, "T.clz"))
+
+
+def And(a: Any, b: Any, *more: Any) -> Any:
+    return truth(logical(True, a, *(lambda item=item: item for item in (b, *more))))
+
+
+def Or(a: Any, b: Any, *more: Any) -> Any:
+    return truth(logical(False, a, *(lambda item=item: item for item in (b, *more))))
+
+
+def bitwise_not(x: Any) -> Any:
+    return ~operand(x)
+
+
+def bitwise_and(x: Any, y: Any) -> Any:
+    return operand(x) & operand(y)
+
+
+def bitwise_or(x: Any, y: Any) -> Any:
+    return operand(x) | operand(y)
+
+
+def bitwise_xor(x: Any, y: Any) -> Any:
+    return operand(x) ^ operand(y)
+
+
+def shift_left(x: Any, y: Any) -> Any:
+    return operand(x) << operand(y)
+
+
+def shift_right(x: Any, y: Any) -> Any:
+    return operand(x) >> operand(y)
+
+
+def index_to_coordinates(index: Any, shape: Any) -> list[Any]:
+    """The row-major coordinates of a flat index."""
+    first, *rest = unravel(operand(index), list(shape))
+    return [first % shape[0], *rest]

@@ -1,0 +1,404 @@
+"""Device values and their operators. TVM's own operators fold floats and overflow integers, so none is used."""
+
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NoReturn
+
+import numpy as np
+from tvm import ir, tirx
+from tvm.ir import Expr, Var
+
+from tl_core.ir import nodes, ops
+from tl_core.ir.dtypes import bits, dtype_of, is_float, is_integer
+from tl_core.language import limits, promotion
+from tl_core.language.builder import Moment, fault, in_kernel, tracing
+from tl_core.language.dtypes import DType, dtype_name
+from tl_core.language.promotion import Number, Use
+
+_dtype = cache(DType)
+
+
+def _operator(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """The method for an operator, and its reflection."""
+    return function, lambda a, b: function(b, a)
+
+
+def _node(node: type) -> tuple[Any, Any]:
+    return _operator(lambda a, b: binary(node, a, b))
+
+
+class Value:
+    """A number that is known only when the kernel runs."""
+
+    __array_ufunc__ = None  # a NumPy scalar on the left defers to the reflected operators
+
+    def __init__(self, expr: Expr, moment: Moment | None = None, size: int = 1) -> None:
+        self._expr, self.moment, self.size = expr, moment, size
+        self.type = dtype_of(expr)
+        self.name: str | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return _dtype(self.type)
+
+    @property
+    def expr(self) -> Expr:
+        """The IR for the value that this had when Python evaluated it."""
+        if self.moment is not None and self.moment.over:
+            var = ir.Var(self.name or "value", self._expr.ty)
+            self.moment.binds.append(tirx.Bind(var, self._expr, self.moment.span))
+            self._expr, self.moment, self.size = var, None, 1
+        return self._expr
+
+    def current(self) -> "Value":
+        """What an operation reads. A mutable variable gives its present value."""
+        return self
+
+    def astype(self, dtype: Any) -> "Value":
+        return convert(self, dtype_name(dtype))
+
+    def __repr__(self) -> str:
+        return self.name or (self._expr.name if isinstance(self._expr, Var) else f"<{self.type} value>")
+
+    def _refuse(self, wanted: str, hint: str) -> NoReturn:
+        raise fault(f"Python needs {wanted} here, but {self!r} is known only when the kernel runs", hint)
+
+    def __bool__(self) -> bool:
+        known = constant(self)
+        if known is None:
+            self._refuse("True or False", "Use T.if_then_else, or put @T.macro on the function that branches on it.")
+        return bool(known)
+
+    def __index__(self) -> int:
+        known = constant(self)
+        if known is None or is_float(self.type):
+            self._refuse("an integer", "To convert it, use T.cast. To index with it, keep the data in T.alloc_local.")
+        return int(known)
+
+    def __float__(self) -> float:
+        known = constant(self)
+        if known is None:
+            self._refuse("a number", "Use T.cast, and the maths functions of T.")
+        return float(known)
+
+    __add__, __radd__ = _node(tirx.Add)
+    __sub__, __rsub__ = _node(tirx.Sub)
+    __mul__, __rmul__ = _node(tirx.Mul)
+    __floordiv__, __rfloordiv__ = _node(tirx.FloorDiv)
+    __mod__, __rmod__ = _node(tirx.FloorMod)
+    __and__, __rand__ = _node(tirx.BitwiseAnd)
+    __or__, __ror__ = _node(tirx.BitwiseOr)
+    __xor__, __rxor__ = _node(tirx.BitwiseXor)
+    __lshift__, __rlshift__ = _operator(lambda a, b: shift(tirx.LShift, a, b))
+    __rshift__, __rrshift__ = _operator(lambda a, b: shift(tirx.RShift, a, b))
+    __truediv__, __rtruediv__ = _operator(lambda a, b: divide(a, b))
+    __pow__, __rpow__ = _operator(lambda a, b: power(a, b))
+    __lt__, __le__, __gt__, __ge__ = (_node(node)[0] for node in (tirx.LT, tirx.LE, tirx.GT, tirx.GE))
+    __eq__, __ne__ = _node(tirx.EQ)[0], _node(tirx.NE)[0]
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> "Value":
+        return negate(self)
+
+    def __pos__(self) -> "Value":
+        return self.current()
+
+    def __abs__(self) -> "Value":
+        value = convert(self, promotion.of_values(self.type, self.type, Use.ARITHMETIC))
+        return value if value.type.startswith("uint") else math("abs", value)
+
+    def __invert__(self) -> "Value":
+        if self.type == "bool":
+            return logical_not(self)
+        value = integer(self, "~")
+        return derived(tirx.BitwiseNot(value.expr), value)
+
+
+Operand = Value | Number
+
+
+def operand(given: Any) -> Operand:
+    """`given` as a device value or a plain Python number."""
+    if isinstance(given, Value):
+        return given.current()
+    if isinstance(given, np.generic):
+        given = given.item()
+    if isinstance(given, bool | int | float):
+        return given
+    if isinstance(given, Expr) and isinstance(given.ty, ir.PrimType):
+        return from_ir(given)
+    hint = "Index it to get one element, in a T.Parallel loop for all." if hasattr(given, "shape") else None
+    if given is None:
+        hint = "A call with no result was used as a value. An atomic has one only with return_prev=True."
+    raise fault(f"expected a number or a device value, not {given!r}", hint)
+
+
+def from_ir(expr: Expr) -> Value:
+    builder = tracing()
+    return Value(expr, builder.now() if builder and nodes.find(expr, ir.TensorLoad) else None)
+
+
+def derived(expr: Expr, *sources: Value) -> Value:
+    """The value of an expression that was just built from the `expr` of each source."""
+    size, moment = 1, None
+    for source in sources:
+        size, moment = size + source.size, moment or source.moment
+    if size > limits.EXPRESSION_NODES:
+        raise fault(
+            f"this expression has more than {limits.EXPRESSION_NODES} operations",
+            "Give its parts names, or accumulate in a loop with T.alloc_var.",
+        )
+    return Value(expr, moment, size)
+
+
+def constant(given: Any) -> Number | None:
+    """The number, if it is known while tracing."""
+    if not isinstance(given, Value):
+        return given
+    return given._expr.value if isinstance(given._expr, tirx.IntImm | tirx.FloatImm) else None
+
+
+def static_int(given: Any, what: str, low: int | None = None, high: int | None = None) -> int:
+    """An integer that must be known while tracing."""
+    known = constant(given.item() if isinstance(given, np.generic) else given)
+    if not isinstance(known, int):
+        raise fault(
+            f"{what} must be an integer that is known at compile time, not {given!r}",
+            "Use a Python int. Divide with //, since / gives a float.",
+        )
+    if (low is not None and known < low) or (high is not None and known > high):
+        raise fault(f"{what} must be {f'at least {low}' if high is None else f'from {low} to {high}'}, not {known}")
+    return int(known)
+
+
+def as_value(given: Any) -> Value:
+    item = operand(given)
+    return item if isinstance(item, Value) else convert(item, promotion.literal_dtype(item))
+
+
+def convert(given: Any, dtype: str) -> Value:
+    item = operand(given)
+    if isinstance(item, Value):
+        return item if item.type == dtype else derived(nodes.cast(item.expr, dtype), item)
+    if isinstance(item, float) and is_integer(dtype) and not np.isfinite(item):
+        raise fault(f"{dtype} cannot hold {item}", f"Use T.max_value({dtype!r}) or T.min_value({dtype!r}).")
+    return Value(nodes.const(item, dtype))
+
+
+def integer(given: Any, what: str) -> Value:
+    value = as_value(given)
+    if is_float(value.type):
+        raise fault(f"{what} needs an integer, not {value.type}", "Divide with //, or use T.cast or T.reinterpret.")
+    return convert(value, promotion.of_values(value.type, value.type, Use.ARITHMETIC))
+
+
+def index(given: Any, what: str = "an index") -> Value | int:
+    """A Python int, or an int32 or int64 value."""
+    item = operand(given)
+    if isinstance(item, int):
+        if not promotion.fits(item, "int64"):
+            raise fault(f"{what} must fit in 64 bits, and {item} does not")
+        return int(item)
+    value = integer(item, what)
+    return convert(value, "int32" if bits(value.type) < 32 or value.type == "int32" else "int64")
+
+
+def to_ir(given: Any) -> Expr:
+    return as_value(given).expr
+
+
+def truth(given: Any) -> Value | bool:
+    """`given` as a condition."""
+    if not isinstance(given, Value | Expr):
+        return bool(given)
+    value = as_value(given)
+    if (known := constant(value)) is not None:
+        return bool(known)
+    return value if value.type == "bool" else binary(tirx.NE, value, 0)
+
+
+def named(value: Value, name: str) -> Value:
+    """`value`, computed here and now."""
+    builder = in_kernel("a device value")
+    expr = value.expr
+    if isinstance(expr, Var | tirx.IntImm | tirx.FloatImm):
+        return value
+    var = builder.bind(name, expr)
+    if value.moment is None and is_integer(value.type):
+        builder.definitions[var] = expr
+    return Value(var)
+
+
+_WIDENED = (tirx.Add, tirx.Sub, tirx.Mul, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)
+
+
+def _widen(expr: Expr) -> Expr:
+    if isinstance(expr, _WIDENED):
+        return type(expr)(_widen(expr.a), _widen(expr.b))
+    return nodes.cast(expr, "int64")
+
+
+def unify(a: Any, b: Any, use: Use = Use.ARITHMETIC) -> tuple[Value, Value]:
+    """Both operands in one dtype. int32 arithmetic that meets an int64 is redone in 64 bits, from its leaves."""
+    a, b = operand(a), operand(b)
+    if not isinstance(a, Value) and not isinstance(b, Value):
+        a = as_value(a)
+    if isinstance(a, Value) and isinstance(b, Value):
+        dtype = promotion.of_values(a.type, b.type, use)
+    else:
+        value, number = (a, b) if isinstance(a, Value) else (b, a)
+        dtype = promotion.with_literal(value.type, number, use)
+
+    def promoted(item: Operand) -> Value:
+        if dtype == "int64" and isinstance(item, Value) and item.type == "int32":
+            return derived(_widen(item.expr), item)
+        return convert(item, dtype)
+
+    return promoted(a), promoted(b)
+
+
+_FOLDS: dict[type, tuple[Callable[[Any, Any], Any], Use]] = {
+    tirx.Add: (operator.add, Use.ARITHMETIC),
+    tirx.Sub: (operator.sub, Use.ARITHMETIC),
+    tirx.Mul: (operator.mul, Use.ARITHMETIC),
+    tirx.FloorDiv: (operator.floordiv, Use.ARITHMETIC),
+    tirx.FloorMod: (operator.mod, Use.ARITHMETIC),
+    tirx.Div: (lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1), Use.ARITHMETIC),
+    tirx.Min: (min, Use.CHOICE),
+    tirx.Max: (max, Use.CHOICE),
+    tirx.BitwiseAnd: (operator.and_, Use.BITS),
+    tirx.BitwiseOr: (operator.or_, Use.BITS),
+    tirx.BitwiseXor: (operator.xor, Use.BITS),
+    tirx.LShift: (operator.lshift, Use.BITS),
+    tirx.RShift: (operator.rshift, Use.BITS),
+}
+_COMPARISONS = {tirx.LT: "lt", tirx.LE: "le", tirx.GT: "gt", tirx.GE: "ge", tirx.EQ: "eq", tirx.NE: "ne"}
+_FOLDS.update({node: (getattr(operator, name), Use.CHOICE) for node, name in _COMPARISONS.items()})
+_ON_BOOLS = {tirx.BitwiseAnd: tirx.And, tirx.Min: tirx.And, tirx.BitwiseOr: tirx.Or, tirx.Max: tirx.Or}
+_ON_BOOLS[tirx.BitwiseXor] = tirx.NE
+_NEUTRAL = {tirx.Add: 0, tirx.Sub: 0, tirx.Mul: 1, tirx.FloorDiv: 1, tirx.Div: 1, tirx.LShift: 0, tirx.RShift: 0}
+
+
+def binary(node: type, left: Any, right: Any) -> Value:
+    fold, use = _FOLDS[node]
+    a, b = unify(left, right, use)
+    if is_float(a.type):
+        if use is Use.BITS:
+            raise fault(f"bit operations need integers, not {a.type}", "Use T.reinterpret to get at a float's bits.")
+        if node in (tirx.FloorDiv, tirx.FloorMod):
+            return _float_floor(node, a, b)
+    else:
+        x, y = constant(a), constant(b)
+        if y == 0 and node in (tirx.FloorDiv, tirx.FloorMod, tirx.Div):
+            raise fault("this divides an integer by zero")
+        if x is not None and y is not None:
+            return convert(fold(x, y), "bool" if node in _COMPARISONS else a.type)
+        if y is not None and _NEUTRAL.get(node) == y:
+            return derived(a.expr, a)
+        if x is not None and node in (tirx.Add, tirx.Mul) and _NEUTRAL[node] == x:
+            return derived(b.expr, b)
+        if a.type == "bool":
+            node = _ON_BOOLS.get(node, node)
+    return derived(node(a.expr, b.expr), a, b)
+
+
+def _float_floor(node: type, a: Value, b: Value) -> Value:
+    rest = math("fmod", a, b)
+    rest = select(binary(tirx.BitwiseAnd, rest != 0, binary(tirx.NE, rest < 0, b < 0)), rest + b, rest)
+    return rest if node is tirx.FloorMod else math("rint", (a - rest) / b)
+
+
+def divide(left: Any, right: Any) -> Value:
+    """`/` gives a float, as in Python."""
+    a, b = unify(left, right)
+    if not is_float(a.type):
+        a, b = convert(a, "float32"), convert(b, "float32")
+    return binary(tirx.Div, a, b)
+
+
+def shift(node: type, left: Any, right: Any) -> Value:
+    a, count = integer(left, "a shift"), integer(right, "a shift")
+    known = constant(count)
+    if known is None:
+        return binary(node, a, count if bits(count.type) > bits(a.type) else convert(count, a.type))
+    if known >= bits(a.type) < 32:
+        a = convert(a, "int32")
+    if not 0 <= known < bits(a.type):
+        raise fault(f"{a.type} cannot be shifted by {known} bits", "Cast the value to a wider integer first.")
+    return binary(node, a, convert(known, a.type))
+
+
+def power(base: Any, exponent: Any) -> Value:
+    known = constant(operand(exponent))
+    value = as_value(base)
+    if isinstance(known, int) and 0 <= known <= (2 if is_float(value.type) else 64):
+        result = value if known else convert(1, value.type)
+        for _ in range(known - 1):
+            result = result * value
+        return result
+    if not is_float(unify(base, exponent)[0].type):
+        raise fault("an integer's exponent must be a constant from 0 to 64", "Use 1 << n, or cast the base to a float.")
+    return math("pow", base, exponent)
+
+
+def negate(given: Any) -> Value:
+    value = as_value(given)
+    if not is_float(value.type):
+        return binary(tirx.Sub, convert(0, value.type), value)
+    known = constant(value)
+    return (
+        math("neg", convert(value, promotion.computable(value.type))) if known is None else convert(-known, value.type)
+    )
+
+
+def logical_not(given: Any) -> Any:
+    condition = truth(given)
+    return derived(tirx.Not(condition.expr), condition) if isinstance(condition, Value) else not condition
+
+
+def math(name: str, *arguments: Any, dtype: str | None = None) -> Value:
+    """A function of `ops.MATH`. Where it takes only floats, integers become float32."""
+    items = [operand(argument) for argument in arguments]
+    common = next((item for item in items if isinstance(item, Value)), items[0])
+    for item in items:
+        common = unify(common, item, Use.CHOICE)[0]
+    assert isinstance(common, Value)
+    takes = common.type if is_float(common.type) or name in ("abs", "popcount", "clz", "dp4a") else "float32"
+    values = [convert(item, takes) for item in items]
+    return derived(ops.MATH[name](*(value.expr for value in values), dtype=dtype or takes), *values)
+
+
+def unify_choices(left: Any, right: Any) -> tuple[Value, Value]:
+    """As `unify`, for values that are only passed on, and so may keep a dtype that has no arithmetic."""
+    a, b = operand(left), operand(right)
+    for one, other in ((a, b), (b, a)):
+        if isinstance(one, Value) and promotion.computable(one.type) != one.type:
+            if other.type == one.type if isinstance(other, Value) else constant(convert(other, one.type)) == other:
+                return convert(a, one.type), convert(b, one.type)
+    return unify(a, b, Use.CHOICE)
+
+
+def select(condition: Any, left: Any, right: Any) -> Any:
+    """One side, and only that side is evaluated."""
+    test = truth(condition)
+    if not isinstance(test, Value):
+        return left if test else right
+    a, b = unify_choices(left, right)
+    return derived(ops.IF_THEN_ELSE(test.expr, a.expr, b.expr, dtype=a.type), test, a, b)
+
+
+def reinterpreted(given: Any, dtype: str) -> Value:
+    value = as_value(given)
+    if bits(value.type) != bits(dtype) or "bool" in (value.type, dtype):
+        raise fault(
+            f"{value.type} ({bits(value.type)} bits) cannot be reinterpreted as {dtype} ({bits(dtype)} bits)",
+            "Cast it to a number of the same width first.",
+        )
+    return value if value.type == dtype else derived(ops.REINTERPRET(value.expr, dtype=dtype), value)
+
+
+@cache
+def symbol(name: str, dtype: str) -> Var:
+    """The one variable of this name, so that equal names mean equal sizes."""
+    return ir.Var(name, dtype)

@@ -1,0 +1,205 @@
+"""What the lanes of a warp do together. A warp here is 32 lanes on every target, unless a `width` says otherwise."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tvm.tirx import ForKind
+
+from tl_core.ir import ops
+from tl_core.ir.dtypes import bits
+from tl_core.ir.nodes import Scope
+from tl_core.language.builder import Builder, Kind, fault, in_kernel
+from tl_core.language.kernel import WARP_GROUP, thread_number
+from tl_core.language.loops import nest
+from tl_core.language.pointers import Pointer, pointer_to
+from tl_core.language.reductions import COMBINE, KINDS
+from tl_core.language.scalars import reinterpret
+from tl_core.language.tiles import Element
+from tl_core.language.values import Value, as_value, constant, convert, integer, named, select, static_int, to_ir, truth
+
+LANES = 32
+
+
+def _in_warp(what: str) -> Builder:
+    builder = in_kernel(what)
+    if builder.inside(Kind.PARALLEL):
+        raise fault(
+            f"{what} cannot be inside T.Parallel, where the compiler chooses which lane runs a step",
+            "Index by T.get_thread_binding() instead, or use T.reduce_sum and its kin.",
+        )
+    return builder
+
+
+def _width(given: Any) -> int:
+    width = static_int(LANES if given is None else given, "the width", 1, 64)
+    if width & (width - 1):
+        raise fault(f"the width must be a power of two, not {width}")
+    return width
+
+
+def _shuffle(mode: str, value: Any, lane: Any, width: Any) -> Value:
+    builder, item, count = _in_warp("a shuffle"), as_value(value), _width(width)
+    other = convert(integer(lane, "a lane"), "int32")
+    other = other & (count - 1) if mode == "index" else other
+    call = ops.SHUFFLE(item.expr, other.expr, dtype=item.type, span=builder.span, mode=mode, width=count)
+    return Value(builder.bind(builder.take_name("shuffled"), call))
+
+
+def shfl_sync(value: Any, srcLane: Any, width: int = LANES, mask: Any = None) -> Value:
+    """`value` as lane `srcLane` of this group of `width` lanes has it."""
+    if isinstance(value, int) and value in (2**32 - 1, 2**64 - 1) and isinstance(srcLane, Value):
+        raise fault("T.shfl_sync takes the value first, and this looks like a mask", "Write T.shfl_sync(value, lane).")
+    return _shuffle("index", value, srcLane, width)
+
+
+def _relative(mode: str) -> Callable[..., Value]:
+    def function(value: Any, delta: Any, width: int = LANES, mask: Any = None) -> Value:
+        return _shuffle(mode, value, delta, width)
+
+    function.__name__ = function.__qualname__ = f"shfl_{mode}"
+    return function
+
+
+shfl_xor, shfl_up, shfl_down = map(_relative, ("xor", "up", "down"))
+
+
+def _tvm_shuffle(mode: str) -> Callable[..., Value]:
+    return lambda mask, value, lane, width=LANES, warp_size=LANES: _shuffle(mode, value, lane, width)
+
+
+tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down = map(_tvm_shuffle, ("index", "up", "down"))
+
+
+def _vote(mode: str, predicate: Any, mask: Any) -> Value:
+    builder, test = _in_warp("a vote"), truth(predicate)
+    if mask is not None and constant(mask) not in (-1, 2**32 - 1, 2**64 - 1):
+        member = (as_value(mask) >> get_lane_idx() & 1) != 0
+        test = select(member, test, mode == "all")
+    dtype = "uint64" if mode == "ballot" else "bool"
+    call = ops.VOTE(to_ir(test), dtype=dtype, span=builder.span, mode=mode, width=LANES)
+    return Value(builder.bind(builder.take_name("vote"), call))
+
+
+def any_sync(predicate: Any, mask: Any = None) -> Value:
+    return _vote("any", predicate, mask)
+
+
+def all_sync(predicate: Any, mask: Any = None) -> Value:
+    return _vote("all", predicate, mask)
+
+
+def ballot_sync(predicate: Any, mask: Any = None) -> Value:
+    """A uint64 whose bit i tells whether the predicate holds in lane i."""
+    return _vote("ballot", predicate, mask)
+
+
+def _warp_reduction(kind: str) -> Callable[[Any], Value]:
+    def function(value: Any) -> Value:
+        total = named(as_value(value), "partial")
+        for distance in (16, 8, 4, 2, 1):
+            total = named(COMBINE[KINDS[kind]](total, shfl_xor(total, distance)), "partial")
+        return total
+
+    function.__name__ = function.__qualname__ = f"warp_reduce_{kind}"
+    return function
+
+
+warp_reduce_sum, warp_reduce_max, warp_reduce_min = map(_warp_reduction, ("sum", "max", "min"))
+warp_reduce_bitand, warp_reduce_bitor = map(_warp_reduction, ("bitand", "bitor"))
+
+
+def get_lane_idx(warp_size: int | None = None) -> Value:
+    return thread_number() % _width(warp_size)
+
+
+def get_warp_idx(warp_size: int | None = None) -> Value:
+    return thread_number() // _width(warp_size)
+
+
+def get_warp_group_idx(warp_size: int | None = None, warps_per_group: int | None = None) -> Value:
+    return thread_number() // (_width(warp_size) * (warps_per_group or WARP_GROUP // LANES))
+
+
+def shuffle_elect(thread_extent: int) -> Value:
+    """True in the first of each `thread_extent` threads; with 0, in the block's first."""
+    count = static_int(thread_extent, "the number of threads", 0)
+    return (thread_number() % count if count else thread_number()) == 0
+
+
+def sync_warp(mask: Any = None) -> None:
+    builder = _in_warp("T.sync_warp")
+    builder.emit(ops.SYNC_WARP.stmt(span=builder.span))
+
+
+# ldmatrix and stmatrix move 8×8 matrices of 16-bit units. Lane 8m + r gives the address of row r of matrix m, and
+# lane l holds units 2(l % 4) and 2(l % 4) + 1 of row l // 4, or with `trans` of that column.
+
+
+def _matrix_rows(what: str, trans: Any, num: Any, shared: Any) -> tuple[Pointer, int, int]:
+    """The lanes' row pointer, the number of matrices, and the elements in a 32-bit word."""
+    rows, count = pointer_to(shared, what), static_int(num, "the number of matrices")
+    if count not in (1, 2, 4):
+        raise fault(f"{what} moves 1, 2 or 4 matrices, not {count}")
+    if rows.tile.scope() != Scope.SHARED or bits(rows.tile.type) not in ((16,) if trans else (8, 16, 32)):
+        raise fault(
+            f"{what} needs shared memory of {'16' if trans else '8, 16 or 32'}-bit elements, and {rows.tile.name} is "
+            f"{rows.tile.scope()} {rows.tile.type}"
+        )
+    return rows, count, 32 // bits(rows.tile.type)
+
+
+def _matrix_element(rows: Pointer, trans: Any, matrix: Any, part: Any, per_word: int) -> Element:
+    """The element that this lane holds as `part` of its word of a matrix."""
+    lane = get_lane_idx()
+    row, column = (lane % 4 * 2 + part, lane // 4) if trans else (lane // 4, lane % 4 * per_word + part)
+    start = [shfl_sync(i, matrix * 8 + row) if isinstance(i, Value) else i for i in rows.indices]
+    return Pointer(rows.tile, start).element(column)
+
+
+def ptx_ldmatrix(trans: Any, num: int, src_access_ptr: Any, dst_access_ptr: Any) -> None:
+    """Loads `num` matrices into this lane's local array, a 32-bit word for each."""
+    rows, count, per_word = _matrix_rows("T.ptx_ldmatrix", trans, num, src_access_ptr)
+    registers = pointer_to(dst_access_ptr, "T.ptx_ldmatrix")
+    for matrix in range(count):
+        for part in range(per_word):
+            target = (registers + (matrix * per_word + part)).element()
+            item = _matrix_element(rows, trans, matrix, part, per_word)
+            target.tile.write(target.indices, reinterpret(item, target.type))
+
+
+def ptx_stmatrix(trans: Any, num: int, dst_access_ptr: Any, *words: Any) -> None:
+    """Stores `num` matrices, from one 32-bit word for each, or from a pointer into a local array."""
+    rows, count, per_word = _matrix_rows("T.ptx_stmatrix", trans, num, dst_access_ptr)
+    width, from_array = 32 // per_word, len(words) == 1 and not isinstance(words[0], Value)
+    if not from_array and len(words) != count:
+        raise fault(f"T.ptx_stmatrix needs {count} words for {count} matrices, not {len(words)}")
+    for matrix in range(count):
+        for part in range(per_word):
+            if from_array:
+                item: Value = (pointer_to(words[0], "T.ptx_stmatrix") + (matrix * per_word + part)).element()
+            else:
+                item = convert(reinterpret(words[matrix], "uint32") >> part * width, f"uint{width}")
+            target = _matrix_element(rows, trans, matrix, part, per_word)
+            target.tile.write(target.indices, reinterpret(item, target.type))
+
+
+def pack_b16(low: Any, high: Any) -> Value:
+    """Two 16-bit values in one uint32."""
+    first, second = (convert(reinterpret(half, "uint16"), "uint32") for half in (low, high))
+    return first | second << 16
+
+
+def ptx_cp_async(dst_access_ptr: Any, src_access_ptr: Any, num_elems: int, predicate: Any = True) -> None:
+    """This thread copies `num_elems` neighbouring elements, or writes zeros unless the predicate holds."""
+    destination, source = (pointer_to(side, "T.ptx_cp_async") for side in (dst_access_ptr, src_access_ptr))
+    count, valid = static_int(num_elems, "the number of elements"), truth(predicate)
+    if destination.tile.type != source.tile.type or count * bits(source.tile.type) not in (32, 64, 128):
+        raise fault(
+            f"T.ptx_cp_async moves 4, 8 or 16 bytes of one dtype, not {count} elements from {source.tile.type} "
+            f"to {destination.tile.type}",
+            "The count is in elements.",
+        )
+    valid = named(valid, "valid") if isinstance(valid, Value) else valid
+    with nest([count], ForKind.VECTORIZED, ["lane"]) as (lane,):
+        target = destination.element(lane)
+        target.tile.write(target.indices, select(valid, source.element(lane), convert(0, target.type)))

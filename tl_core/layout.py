@@ -1,0 +1,36 @@
+"""Ready layouts for `T.annotate_layout`, under TileLang's names."""
+
+from typing import Any
+
+from tl_core.language.layouts import Fragment, Layout
+
+__all__ = [
+    "Fragment",
+    "Layout",
+    "make_full_bank_swizzled_layout",
+    "make_fully_replicated_layout_fragment",
+    "make_half_bank_swizzled_layout",
+    "make_linear_layout",
+    "make_quarter_bank_swizzled_layout",
+    "make_swizzled_layout",
+    "make_wgmma_swizzled_layout",
+]
+
+
+def make_swizzled_layout(buffer: Any, *options: Any, **named_options: Any) -> Layout:
+    """Asks that a shared tile be swizzled. The compiler picks the pattern that suits the tile and its users."""
+    return Layout(buffer.shape, kind="swizzled")
+
+
+make_wgmma_swizzled_layout = make_full_bank_swizzled_layout = make_swizzled_layout
+make_half_bank_swizzled_layout = make_quarter_bank_swizzled_layout = make_swizzled_layout
+
+
+def make_linear_layout(buffer: Any) -> Layout:
+    """Asks that a shared tile be in row-major order."""
+    return Layout(buffer.shape, kind="linear")
+
+
+def make_fully_replicated_layout_fragment(buffer: Any, threads: int) -> Fragment:
+    """Asks that every thread hold the whole fragment."""
+    return Fragment(buffer.shape, forward_thread_fn=lambda *at: at[-1] if threads > 1 else 0, replicate=threads)
