@@ -99,6 +99,12 @@ FAULTS = {
         {},
         "if (t == 0) barrier_init(bar, 1);\nbarrier_wait(bar, 1); // !",
     ),
+    "a waiter that may be overtaken": (
+        "next phase may end before",
+        {"threads": 64},
+        "BARRIERS(1); for (int step = 0; step < 2; ++step) { if (t == 0) LOAD(1024);\n"
+        "barrier_wait(bar, step); // !\nsync_warp(); }",
+    ),
     "exit under a load": ("exits while a TMA load", {}, "BARRIERS(1);\nif (t == 0) LOAD(1024); // !"),
     "TMA from an odd column": ("misaligned", {}, "BARRIERS(1);\nbulk_load<0>(s, bar, &map, 1); // !"),
     "a store without the fence": (

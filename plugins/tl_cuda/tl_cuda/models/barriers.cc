@@ -20,11 +20,32 @@ struct Mbarrier {
   Clock ended;
   Queue waiting;
   std::deque<Load> loads;
+  struct Pass {
+    Thread* thread;
+    Moment when;
+    Site site;
+  };
+  std::vector<Pass> passes;  // the waits that have got through since the last phase ended
+
+  // A wait sees only the phase's parity. A warp that nothing holds the next phase back for may look too late, and hang.
+  void check_that_none_is_overtaken() {
+    Knowledge arrivers{NOBODY, {}, ended};
+    u32 warps_in_time = 0;
+    for (const Pass& pass : passes) warps_in_time |= arrivers.follows(pass.when) << pass.thread->index / WARP;
+    for (const Pass& pass : passes) {
+      if (warps_in_time >> pass.thread->index / WARP & 1) continue;
+      self = pass.thread;
+      fault_at(pass.site, nullptr,
+               "deadlock: the barrier's next phase may end before this warp has seen the last one end");
+    }
+    passes.clear();
+  }
 
   void end_phase_if_complete() {
     if (missing || bytes) return;
     release.add(phase);
     ended = release.clock();
+    check_that_none_is_overtaken();
     ++phase.epoch, missing = arrivals;
     wake(waiting);
   }
@@ -145,6 +166,7 @@ void barrier_wait(const void* pointer, int parity) {
   if (parity != 0 && parity != 1) fault("a barrier's parity is 0 or 1, not %d", parity);
   while (int((barrier.phase.epoch - 1) % 2) == parity) sleep(barrier.waiting, "an mbarrier");
   self->knows.acquire(barrier.ended);
+  barrier.passes.push_back({self, self->knows.now(), site()});
 }
 
 void load_on_barrier(Block& block, const void* pointer, const Box& box, u32 task) {
