@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tl_passes_std import lower_atomics
+from tl_passes_std.thread import lower_atomics
 from tvm import ir, tirx
 
 from tl_core.ir import nodes, ops, thread_ops

@@ -18,11 +18,15 @@ class Target:
     lanes: int = 32
     """Threads in a warp."""
     max_threads: int = 1024
+    processor_threads: int = 2048
+    """The most that one processor runs at once."""
     shared_bytes: int = 48 * 1024
     """The most that one block may have."""
     registers: int = 65536
     """32-bit registers that the threads of a block share."""
     thread_registers: int = 255
+    processors: int = 100
+    """Roughly how many a device has. It guides schedules, and nothing relies on it."""
     vector_bytes: int = 16
     """The widest access to memory."""
     banks: int = 32

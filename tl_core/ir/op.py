@@ -59,6 +59,10 @@ class Op:
         call = node.value if isinstance(node, tirx.Evaluate) else node
         return call if isinstance(call, Call) and call.op.name == self.name else None
 
+    def matches(self, node: Any) -> bool:
+        """For conditions, since TVM's expressions have no truth value."""
+        return self.match(node) is not None
+
 
 def op_of(node: Any) -> Op | None:
     """The op that a call, or a statement that makes a call, performs."""

@@ -1,1 +1,21 @@
 """Hardware-neutral lowering and optimisation for tl-core."""
+
+from tl_core import hookimpl
+from tl_core.backend.target import Target
+from tl_core.pipeline import Option, Pass
+
+
+@hookimpl
+def tl_passes(target: Target) -> list[Pass]:
+    from tl_passes_std.passes import PASSES
+
+    return PASSES
+
+
+@hookimpl
+def tl_options() -> list[Option]:
+    return [
+        Option("tl.persistent_blocks", True, "Keep blocks with a producer warp resident, each doing many tiles."),
+        Option("tl.clusters", True, "Let pairs of resident blocks share the loads that they have in common."),
+        Option("tl.take_turns", True, "Let warp groups take turns to start the gemms of a rotated loop."),
+    ]

@@ -1,0 +1,1 @@
+"""Questions that passes ask about IR. Nothing here changes it."""

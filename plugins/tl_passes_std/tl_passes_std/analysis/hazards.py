@@ -1,0 +1,145 @@
+"""Whether two accesses to memory, made by different threads, might have to happen in order."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+from tvm import tirx
+from tvm.ir import Call, Expr, TensorRegion, Var
+
+from tl_core.ir import ops
+from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import Scope, find, scope_of, starts_of, variables
+from tl_passes_std.analysis.facts import Facts, is_arithmetic
+from tl_passes_std.analysis.linear import Linear
+from tl_passes_std.analysis.tables import NotEnumerable, evaluate
+from tl_passes_std.analysis.uniformity import Uniformity
+from tl_passes_std.marks import Team
+from tl_passes_std.tree import defined_in
+
+_MOST_DISTANCES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Touch:
+    """An access to global or shared memory."""
+
+    buffer: Var
+    writes: bool
+    indices: tuple[Expr, ...] | None
+    """None for anywhere in the buffer."""
+    team: Team
+    threads: np.ndarray
+    """Which of the team's threads may make it."""
+    commutes: str | None = None
+    """The op of an atomic whose order among others of that op cannot show."""
+    order: str = "relaxed"
+
+
+class Hazards:
+    def __init__(
+        self, launch: Launch, facts: Facts, uniformity: Uniformity, extents: dict[Var, range], overlapping: bool
+    ) -> None:
+        self.facts, self.uniformity, self.extents, self.overlapping = facts, uniformity, extents, overlapping
+        self.written = effects_of(launch.body).writes
+        loops = find(launch.body, (tirx.For, tirx.While))
+        self.changing = set(defined_in(loops))
+        self._verdicts: dict[tuple, bool] = {}
+
+    def touches(self, node: Any, team: Team, threads: np.ndarray) -> list[Touch]:
+        atomics = {call.args[0]: call for call in find(node, Call) if ops.ATOMIC.matches(call)}
+        found = []
+        for buffer, mode, part in effects_of(node).accesses:
+            scope = scope_of(buffer)
+            constant = scope == Scope.GLOBAL and buffer not in self.written and not self.overlapping
+            if mode == "-" or scope == Scope.LOCAL or constant:
+                continue
+            if (atomic := atomics.get(part)) is not None:
+                op, order = atomic.attrs["op"], atomic.attrs["order"]
+                commutes = op if dtype_of(atomic) == "void" and op not in ("store", "exchange", "cas") else None
+                found.append(Touch(buffer, op != "load", tuple(starts_of(part)), team, threads, commutes, order))
+            else:
+                indices = None if isinstance(part, TensorRegion) else tuple(part.indices)
+                found.append(Touch(buffer, mode != "r", indices, team, threads))
+        return found
+
+    def between(self, earlier: list[Touch], later: list[Touch]) -> bool:
+        return any(self._conflict(first, second) for first in earlier for second in later)
+
+    def _conflict(self, first: Touch, second: Touch) -> bool:
+        same_team = first.team[1:] == second.team[1:]
+        if same_team and np.count_nonzero(first.threads | second.threads) <= 1:
+            return False
+        fenced = first.order in ("acquire", "acq_rel", "seq_cst") or second.order in ("release", "acq_rel", "seq_cst")
+        if fenced and scope_of(first.buffer) == scope_of(second.buffer):
+            return True
+        if not (first.writes or second.writes):
+            return False
+        if not first.buffer.same_as(second.buffer):
+            if scope_of(first.buffer) == scope_of(second.buffer) == Scope.GLOBAL:
+                return self.overlapping
+            a, b = self.extents.get(first.buffer), self.extents.get(second.buffer)
+            return a is not None and b is not None and a.start < b.stop and b.start < a.stop
+        if first.commutes is not None and first.commutes == second.commutes:
+            return False
+        if first.indices is None or second.indices is None or not same_team:
+            return True
+        key = (
+            tvm_ffi.StructuralKey([first.indices, second.indices]),
+            first.threads.tobytes(),
+            second.threads.tobytes(),
+        )
+        if key not in self._verdicts:
+            self._verdicts[key] = self._may_meet(first, second)
+        return self._verdicts[key]
+
+    def _may_meet(self, first: Touch, second: Touch) -> bool:
+        """Whether two different threads might name one element. Each axis rules out some pairs of threads."""
+        pairs = first.threads[:, None] & second.threads[None, :]
+        np.fill_diagonal(pairs, False)
+        for a, b in zip(first.indices or (), second.indices or ()):
+            sides = self._split(a, first.team), self._split(b, second.team)
+            if sides[0] is None or sides[1] is None:
+                continue
+            (own, fixed, free), (other, other_fixed, other_free) = sides[0], sides[1]
+            terms = [*free, *((atom, -factor) for atom, factor in other_free)]
+            difference = Linear.of(fixed.build("int64"), other_fixed.build("int64"))
+            distances, period = self._distances([*terms, *difference], difference.constant)
+            gaps = other[None, :] - own[:, None]
+            pairs &= np.isin(gaps % period, distances % period) if period else np.isin(gaps, distances)
+            if not pairs.any():
+                return False
+        return bool(pairs.any())
+
+    def _split(self, index: Expr, team: Team) -> tuple[np.ndarray, Linear, list[tuple[Expr, int]]] | None:
+        """An index as a part for each thread, a part that never changes, and terms that may be anything."""
+        form = Linear.of(self.facts.simplify(index))
+        own, fixed, free = np.zeros(team.size, np.int64), Linear({}, form.constant), []
+        for key, factor in form.terms.items():
+            used = variables(key.key)
+            if team.thread in used:
+                try:
+                    own = own + factor * evaluate(key.key, {team.thread: np.arange(team.size)})
+                    continue
+                except NotEnumerable:
+                    pass
+            if is_arithmetic(key.key) and not used & self.changing and not self.uniformity.varies(key.key):
+                fixed.terms[key] = factor
+            else:
+                free.append((key.key, factor))
+        return own, fixed, free
+
+    def _distances(self, terms: list[tuple[Expr, int]], constant: int) -> tuple[np.ndarray, int]:
+        """The values that a sum may take: those listed, plus any multiple of the period."""
+        distances, period = np.array([constant]), 0
+        for atom, factor in sorted(terms, key=lambda term: abs(term[1])):
+            low, high = self.facts.bounds(atom)
+            if (high - low + 1) * len(distances) <= _MOST_DISTANCES:
+                distances = np.unique(distances[:, None] + factor * np.arange(low, high + 1))
+            else:
+                period = math.gcd(period, factor * (self.facts.divisor(atom) or 1))
+        return distances, period

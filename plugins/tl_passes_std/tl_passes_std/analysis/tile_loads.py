@@ -1,0 +1,88 @@
+"""Finds the shared tiles that are only ever loaded whole and then read, so that each load may get its own copy."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tvm import tirx
+from tvm.ir import Var
+from tvm.tirx import Stmt
+
+from tl_core.ir import ops
+from tl_core.ir.effects import effects_of
+from tl_core.ir.nodes import Scope, find, is_whole, scope_of, shape_of, statements
+from tl_core.ir.op import Level
+from tl_passes_std.tree import Parallel, bodies, header, is_parallel
+
+
+@dataclass(frozen=True, eq=False)
+class TileLoad:
+    """A statement that fills a whole shared tile from global memory."""
+
+    tile: Var
+    stmt: Stmt
+    around: tuple[Stmt, ...]
+    readers: tuple[Stmt, ...]
+    """The later statements of the same list that read what it brought."""
+
+
+def loaded_tile(stmt: Stmt) -> Var | None:
+    if (copy := ops.COPY.match(stmt)) is not None:
+        source, destination, *barrier = copy.args
+        scopes = scope_of(source.source), scope_of(destination.source)
+        whole = scopes == (Scope.GLOBAL, Scope.SHARED) and is_whole(destination) and not barrier
+        return destination.source if whole else None
+    if not is_parallel(stmt):
+        return None
+    nest = Parallel.of(stmt)
+    *names, last = statements(nest.body) or [None]
+    if not (isinstance(last, tirx.BufferStore) and all(isinstance(name, tirx.Bind) for name in names)):
+        return None
+    if scope_of(last.buffer) != Scope.SHARED or len(last.indices) != len(nest.vars):
+        return None
+    effects = effects_of(stmt)
+    covers = all(
+        index.same_as(var) and size == extent and isinstance(extent, int)
+        for index, var, size, extent in zip(last.indices, nest.vars, shape_of(last.buffer), nest.extents)
+        if isinstance(extent, int)
+    )
+    covers = covers and all(isinstance(extent, int) for extent in nest.extents)
+    scopes = {scope_of(source) for source in effects.reads}
+    pure = all(op.level is Level.PURE for op in effects.ops) and last.buffer not in effects.reads
+    return last.buffer if covers and pure and Scope.GLOBAL in scopes and Scope.FRAGMENT not in scopes else None
+
+
+def tile_loads(body: Stmt) -> dict[Var, list[TileLoad]]:
+    """For each such tile, its loads in program order."""
+    loads: dict[Var, list[TileLoad]] = defaultdict(list)
+    spoilt: set[Var] = set()
+
+    def visit(block: Stmt, around: tuple[Stmt, ...], filled: set[Var]) -> None:
+        parts = statements(block)
+        tiles = [loaded_tile(stmt) for stmt in parts]
+        effects = [effects_of(stmt) for stmt in parts]
+        filled = set(filled)
+        for position, (stmt, tile) in enumerate(zip(parts, tiles)):
+            if tile is not None:
+                spoilt.update(effects[position].reads - filled)
+                end = next((at for at in range(position + 1, len(parts)) if tile.same_as(tiles[at])), len(parts))
+                users = [at for at in range(position + 1, end) if tile in effects[at].buffers]
+                if any(tile in effects[at].writes for at in users) or not users:
+                    spoilt.add(tile)
+                loads[tile].append(TileLoad(tile, stmt, around, tuple(parts[at] for at in users)))
+                filled.add(tile)
+            elif bodies(stmt) and not is_parallel(stmt):
+                spoilt.update(effects_of(header(stmt)).buffers - filled)
+                for inner in bodies(stmt):
+                    visit(inner, (*around, stmt), filled)
+            else:
+                spoilt.update(effects[position].buffers - filled)
+
+    if find(body, tirx.For):
+        visit(body, (), set())
+    return {tile: found for tile, found in loads.items() if tile not in spoilt}
+
+
+def stages_around(around: tuple[Stmt, ...]) -> int:
+    """What the nearest `T.Pipelined` asks for; 0 if there is none."""
+    asked = (stmt.annotations.get("stages", 0) for stmt in reversed(around) if isinstance(stmt, tirx.For))
+    return next((int(stages) for stages in asked if stages), 0)

@@ -1,0 +1,82 @@
+"""Which values, and which paths through the program, may differ from thread to thread."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tvm import tirx
+from tvm.ir import Call, Var
+from tvm.tirx import Stmt
+
+from tl_core.ir import thread_ops
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import Scope, find, scope_of, statements
+from tl_core.ir.op import Level, op_of
+from tl_passes_std.analysis.linear import mentions
+from tl_passes_std.marks import TEAM, is_scope
+from tl_passes_std.tree import bodies, header, is_parallel
+
+
+def exits(loop: Stmt) -> list[tirx.IfThenElse]:
+    """The `if ...: break` statements of a loop, which `tidy` leaves nowhere but directly in its body."""
+    if not isinstance(loop, tirx.For | tirx.While):
+        return []
+    return [stmt for stmt in statements(loop.body) if is_exit(stmt)]
+
+
+def is_exit(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.IfThenElse) and isinstance(stmt.then_case, tirx.Break)
+
+
+def picks_team(stmt: Stmt) -> bool:
+    """Whether `stmt` is a branch that sends whole teams their own way."""
+    return isinstance(stmt, tirx.IfThenElse) and any(
+        is_scope(inner, TEAM) or picks_team(inner) for body in bodies(stmt) for inner in statements(body)
+    )
+
+
+class Uniformity:
+    """Memory read at one address gives all threads one value, so only thread and step numbers make them differ."""
+
+    def __init__(self, launch: Launch, unknown: Iterable[Var] = ()) -> None:
+        """What is read from the `unknown` buffers counts as varying too."""
+        self.varying: set[Var] = {launch.thread, *unknown}
+        known = 0
+        while known != len(self.varying):
+            known = len(self.varying)
+            self._spread(launch.body, divergent=False)
+
+    def varies(self, node: Any) -> bool:
+        return mentions(node, self.varying) or any(self._private(call) for call in find(node, Call))
+
+    def diverges(self, stmt: Stmt) -> bool:
+        """Whether threads that reach a loop or a branch together may part there."""
+        if (steer := header(stmt)) is None or picks_team(stmt):
+            return False
+        return is_parallel(stmt) or self.varies(steer) or any(self.varies(out.condition) for out in exits(stmt))
+
+    @staticmethod
+    def _private(call: Call) -> bool:
+        op = op_of(call)
+        return op is not None and op.level is Level.THREAD and op is not thread_ops.SYNC_ANY
+
+    def _spread(self, body: Stmt, divergent: bool) -> None:
+        for stmt in statements(body):
+            if inner := bodies(stmt):
+                parts = divergent or self.diverges(stmt)
+                if isinstance(stmt, tirx.For) and parts:
+                    self.varying.add(stmt.loop_var)
+                for branch in inner:
+                    self._spread(branch, parts)
+            elif isinstance(stmt, tirx.Bind):
+                if self.varies(stmt.value):
+                    self.varying.add(stmt.var)
+                    self._taint(stmt)
+            elif isinstance(stmt, tirx.BufferStore):
+                if scope_of(stmt.buffer) == Scope.LOCAL and (divergent or self.varies(stmt)):
+                    self.varying.add(stmt.buffer)
+            elif isinstance(stmt, tirx.Evaluate):
+                self._taint(stmt)
+
+    def _taint(self, stmt: Stmt) -> None:
+        self.varying.update(tile for tile in effects_of(stmt).writes if scope_of(tile) == Scope.LOCAL)

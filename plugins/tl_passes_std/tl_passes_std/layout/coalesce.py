@@ -1,0 +1,110 @@
+"""The layout of a loop that nothing else decides: neighbouring threads touch neighbouring memory, in wide pieces."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import cache
+
+from tvm.ir import Call, TensorRegion, Var
+
+from tl_core.backend.instructions import Atomic
+from tl_core.backend.target import Target
+from tl_core.ir import ops
+from tl_core.ir.dtypes import bits, dtype_of
+from tl_core.ir.effects import Access, effects_of
+from tl_core.ir.layouts import Digit, Layout, copies
+from tl_core.ir.nodes import Scope, find, scope_of, starts_of, static, strides_of
+from tl_passes_std.analysis.facts import Facts, at
+from tl_passes_std.analysis.linear import Linear, mentions
+from tl_passes_std.analysis.tables import divisors, power_of_two_in
+from tl_passes_std.tree import Parallel
+
+_WIDEST = 16
+"""Lanes."""
+
+
+def coalesced(nest: Parallel, threads: int, target: Target, facts: Facts, may_replicate: bool = True) -> Layout:
+    accesses = [a for a in effects_of(nest.body).accesses if scope_of(a.buffer) in (Scope.GLOBAL, Scope.SHARED)]
+    accesses.sort(key=lambda access: (scope_of(access.buffer) != Scope.GLOBAL, access.mode == "r"))
+    walks = [
+        (access, axis)
+        for access in accesses
+        for axis, var in enumerate(nest.vars)
+        if nest.extents[axis] > 1 and _follows(access, var)
+    ]
+    axis = walks[0][1] if walks else max((axis for axis, size in enumerate(nest.extents) if size > 1), default=0)
+    along = [access for access, walked in walks if walked == axis]
+    along = [access for access in along if scope_of(access.buffer) == scope_of(along[0].buffer)]
+    atomics = {call.args[0]: call.attrs["op"] for call in find(nest.body, Call) if ops.ATOMIC.matches(call)}
+    widths = [_width(access, nest.vars[axis], atomics.get(access.node), target, facts) for access in along]
+    if updates := [width for access, width in zip(along, widths) if access.mode == "a"]:
+        width = min(updates)
+    elif widths:
+        # Wide elements may take two accesses, so that narrow ones fill at least half of theirs.
+        width = max(max(widths) // 2, min((w for w in widths if w > 1), default=1))
+    else:
+        width = max((target.vector_bytes * 8 // bits(dtype_of(a.buffer)) for a in accesses), default=4)
+    return spread(nest.extents, threads, axis, min(width, _WIDEST), target.lanes, may_replicate)
+
+
+def _indices(access: Access) -> list:
+    return starts_of(access.node) if isinstance(access.node, TensorRegion) else list(access.node.indices)
+
+
+def _follows(access: Access, var: Var) -> bool:
+    """Whether the next value of `var` is the next element of a row."""
+    indices = _indices(access)
+    return bool(indices) and Linear.of(indices[-1]).slope(var) == 1 and not mentions(indices[:-1], {var})
+
+
+def _width(access: Access, var: Var, atomic: str | None, target: Target, facts: Facts) -> int:
+    """How many elements one instruction could take."""
+    tensor = access.buffer
+    *outer, inner = strides_of(tensor)
+    if static(inner) != 1:
+        return 1
+    widest = max(min(target.vector_bytes, tensor.ty.data_alignment) * 8 // bits(dtype_of(tensor)), 1)
+    if atomic is not None:
+        kind = atomic, dtype_of(tensor), scope_of(tensor)
+        widest = min(
+            widest, max((r.lanes for r in target.records(Atomic) if (r.op, r.dtype, r.scope) == kind), default=1)
+        )
+    *rows, column = _indices(access)
+    steps = [facts.divisor(stride) * facts.divisor(row) for stride, row in zip(outer, rows)]
+    return power_of_two_in(math.gcd(facts.divisor(at(column, {var: 0})), *steps), widest)
+
+
+@cache
+def spread(
+    shape: tuple[int, ...], threads: int, axis: int, width: int, lanes: int, may_replicate: bool = True
+) -> Layout:
+    """Runs of up to `width` elements along `axis`, dealt to the threads so that each gets as few as can be."""
+    while width > 1 and (math.prod(shape) < width * threads or (shape[axis] % width and shape[axis] < 8 * width)):
+        width //= 2
+    order = [axis, *(other for other in reversed(range(len(shape))) if other != axis)]
+    sizes = [-(-shape[axis] // width), *(shape[other] for other in order[1:])]
+
+    def cost(shares: tuple[int, ...]) -> tuple[int, ...]:
+        rounds = math.prod(-(-size // share) for size, share in zip(sizes, shares))
+        # A row within one warp is reduced without shared memory.
+        return rounds, math.prod(shares), -min(shares[0], lanes), shares[0]
+
+    shares = min(_shares(tuple(sizes), threads), key=cost)
+    runs = [width, *[1] * (len(shape) - 1)]
+    dealt = [Digit(share, place, run) for share, place, run in zip(shares, order, runs)]
+    rounds = [Digit(-(-size // d.extent), d.axis, d.stride * d.extent) for size, d in zip(sizes, dealt)]
+    spare = threads // math.prod(shares)
+    rest = copies(spare) if may_replicate else Digit(spare, order[-1], rounds[-1].stride * rounds[-1].extent)
+    return Layout(shape, [*dealt, rest], [(width, axis, 1), *rounds])
+
+
+def _shares(sizes: tuple[int, ...], threads: int) -> Iterator[tuple[int, ...]]:
+    """The ways to give each axis some of the threads, none far more than it has elements."""
+    if not sizes:
+        yield ()
+        return
+    options = divisors(threads)
+    useful = len(list(itertools.takewhile(lambda share: share < sizes[0], options))) + 1
+    for share in options[:useful]:
+        for rest in _shares(sizes[1:], threads // share):
+            yield share, *rest

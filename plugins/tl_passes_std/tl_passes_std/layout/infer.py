@@ -1,0 +1,163 @@
+"""Gives a layout to every fragment, parallel loop and shared tile. It cannot fail.
+
+Gemms and annotations pin some fragments. A loop then takes its layout from a fragment, and hands it on to
+the others that it uses, the largest loops first. When nothing is left to hand on, the largest loop that
+remains gets a coalesced layout. A use that ends up in the wrong thread goes through shared memory.
+"""
+
+import math
+
+from tvm import tirx
+from tvm.ir import Var
+from tvm.tirx import PrimFunc
+
+from tl_core.ir import ops
+from tl_core.ir.launch import Launch
+from tl_core.ir.layouts import Layout, SharedLayout
+from tl_core.ir.nodes import Scope, scope_of, shape_of
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.analysis.fragments import fragment_for, loop_for, placement, replicated
+from tl_passes_std.analysis.uniformity import Uniformity
+from tl_passes_std.layout.coalesce import coalesced, spread
+from tl_passes_std.layout.convert import through_shared
+from tl_passes_std.layout.sites import Site, Use, partials_in, sites_in
+from tl_passes_std.tree import (
+    allocations,
+    annotate,
+    layouts_in,
+    team_around,
+    walk,
+    without,
+)
+
+_REPLICATED_LIMIT = 32
+"""A fragment this small, if used outside parallel loops, is held whole by every thread."""
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    sites, facts = sites_in(launch), Facts(func)
+    pinned = _pinned(launch, sites)
+    while True:
+        inference = _Inference(sites, pinned, partials_in(launch.body), ctx, facts)
+        foreign = inference.foreign_uses(launch)
+        # A partial result cannot move, but one that every thread holds whole suits any loop.
+        stuck = {use.tile: site.team.size for site in sites for use in site.uses if use in foreign and use.updates}
+        if not stuck:
+            break
+        pinned |= {tile: replicated(shape_of(tile), threads) for tile, threads in stuck.items()}
+
+    layouts: dict[Var, Layout | SharedLayout] = dict(inference.tiles)
+    for stmt, around in walk(launch.body):
+        if isinstance(stmt, tirx.AllocBuffer) and "layout" not in stmt.annotations and stmt.buffer not in layouts:
+            shape, threads = shape_of(stmt.buffer), team_around(launch, around).size
+            if scope_of(stmt.buffer) == Scope.FRAGMENT:
+                layouts[stmt.buffer] = spread(shape, threads, len(shape) - 1, 1, ctx.target.lanes)
+    body = through_shared(launch.body, sites, inference.loops, layouts, foreign, ctx)
+    plain = [tile for tile, stmt in allocations(body, Scope.SHARED).items() if "layout" not in stmt.annotations]
+    layouts |= {tile: SharedLayout.row_major(shape_of(tile)) for tile in plain}
+    body = without(annotate(body, "layout", layouts), lambda stmt: ops.ANNOTATE_LAYOUT.matches(stmt))
+    return launch.into(func, body=body)
+
+
+def _pinned(launch: Launch, sites: list[Site]) -> dict[Var, Layout]:
+    pinned = {tile: layout for tile, layout in layouts_in(launch.body).items() if isinstance(layout, Layout)}
+    teams = {use.tile: site.team.size for site in sites for use in site.uses}
+    for stmt, _ in walk(launch.body):
+        wish = ops.ANNOTATE_LAYOUT.match(stmt)
+        if (
+            wish is not None
+            and wish.attrs["kind"] == "fragment"
+            and scope_of(tile := wish.args[0].source) == Scope.FRAGMENT
+        ):
+            digits = ([*map(int, wish.attrs[key])] for key in ("threads", "registers"))
+            layout = Layout(shape_of(tile), *([flat[n : n + 3] for n in range(0, len(flat), 3)] for flat in digits))
+            if layout.is_valid() and layout.thread_count == teams.get(tile):
+                pinned.setdefault(tile, layout)
+    for site in (site for site in sites if site.nest is None):
+        for use in site.uses:
+            if use.updates or math.prod(shape_of(use.tile)) <= _REPLICATED_LIMIT:
+                pinned.setdefault(use.tile, replicated(shape_of(use.tile), site.team.size))
+    return pinned
+
+
+class _Inference:
+    def __init__(
+        self, sites: list[Site], pinned: dict[Var, Layout], partials: set[Var], ctx: Context, facts: Facts
+    ) -> None:
+        self.sites, self.partials, self.ctx = sites, partials, ctx
+        self.tiles = dict(pinned)
+        self.loops: dict[Site, Layout] = {}
+        self.folded_in = {use.tile for site in sites for use in site.uses if use.updates}
+        pending = sorted((site for site in sites if site.nest), key=self._precedence)
+        while pending:
+            site, layout = next(((s, found) for s in pending if (found := self._inherited(s))), (pending[0], None))
+            # A small loop that would settle a fragment which a larger loop uses waits for that one.
+            if layout is None or (site.size < pending[0].size and self._would_bind(site, pending)):
+                site = next(s for s in pending if layout is None or self._shares_open_tile(s, site))
+                assert site.nest is not None
+                layout = coalesced(site.nest, site.team.size, ctx.target, facts, self._may_replicate(site))
+            pending.remove(site)
+            self._settle(site, layout)
+
+    @staticmethod
+    def _precedence(site: Site) -> tuple[int, bool, bool]:
+        scopes = {scope_of(tile) for tile in site.effects.buffers}
+        return -site.size, Scope.GLOBAL not in scopes, Scope.SHARED not in scopes
+
+    def _shares_open_tile(self, site: Site, other: Site) -> bool:
+        return any(use.tile not in self.tiles and use.tile in other.effects.buffers for use in site.uses)
+
+    def _would_bind(self, site: Site, pending: list[Site]) -> bool:
+        return any(other.size > site.size and self._shares_open_tile(other, site) for other in pending)
+
+    def _may_replicate(self, site: Site) -> bool:
+        written = any(scope_of(tile) == Scope.GLOBAL for tile in site.effects.writes)
+        return site.may_replicate and not (written and self.ctx.variant.overlapping)
+
+    def _inherited(self, site: Site) -> Layout | None:
+        assert site.nest is not None
+        if "layout" in site.nest.annotations:
+            return site.nest.annotations["layout"]
+        known = [use for use in site.uses if use.tile in self.tiles and not use.updates]
+        known.sort(key=lambda use: (not use.writes, self.tiles[use.tile].replication))
+        for use in known:
+            layout = loop_for(self.tiles[use.tile], use.indexing, site.nest.extents)
+            if layout is None or layout.thread_count != site.team.size:
+                continue
+            if layout.replication == 1 or self._may_replicate(site):
+                if placement(layout, use.indexing, self.tiles[use.tile]):
+                    return layout
+        return None
+
+    def _settle(self, site: Site, layout: Layout) -> None:
+        self.loops[site] = layout
+        for use in site.uses:
+            if use.tile in self.tiles or (use.tile in self.folded_in and not use.updates):
+                continue
+            found = fragment_for(layout, use.indexing, shape_of(use.tile))
+            if found is not None and placement(layout, use.indexing, found):
+                self.tiles[use.tile] = found
+            elif use.updates:
+                self.tiles[use.tile] = replicated(shape_of(use.tile), site.team.size)
+
+    def foreign_uses(self, launch: Launch) -> set[Use]:
+        """The uses that a thread cannot serve from its own registers."""
+        scalar_writes = any(use.writes for site in self.sites if site.nest is None for use in site.uses)
+        uniformity = Uniformity(launch) if scalar_writes else None
+        return {use for site in self.sites for use in site.uses if not self._is_direct(site, use, uniformity)}
+
+    def _is_direct(self, site: Site, use: Use, uniformity: Uniformity | None) -> bool:
+        held = self.tiles.get(use.tile)
+        if held is None or held.thread_count != site.team.size:
+            return False
+        everywhere = held.replication == held.thread_count
+        if site.nest is None:
+            if everywhere and use.writes and uniformity is not None:
+                return not (uniformity.varies(use.node) or any(map(uniformity.diverges, use.around)))
+            return everywhere
+        loop = self.loops[site]
+        if use.writes and loop.replication != held.replication:
+            return False
+        return everywhere or placement(loop, use.indexing, held) is not None

@@ -1,0 +1,1 @@
+"""Passes of `Phase.LOWER`."""

@@ -1,0 +1,158 @@
+"""Starts the global loads of several steps before the work of any.
+
+Steps of a parallel loop do not depend on each other, but the toolchain does not know that, and would not
+move a load above a branch, a store or an atomic. Each thread would then wait for one load at a time.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import tvm_ffi
+from tvm import tirx
+from tvm.ir import Call, Expr, TensorLoad, Var
+from tvm.tirx import Stmt
+
+from tl_core.ir import ops
+from tl_core.ir.dtypes import dtype_of, itemsize
+from tl_core.ir.effects import effects_of
+from tl_core.ir.nodes import (
+    Index,
+    Scope,
+    all_of,
+    buffer,
+    const,
+    find,
+    load,
+    scope_of,
+    sequence,
+    statements,
+    static,
+    store,
+    substitute,
+    variables,
+)
+from tl_core.ir.op import with_args
+from tl_core.pipeline import Context
+from tl_passes_std.tree import allocate, bodies, defined_in, rebuilt
+
+
+@dataclass(frozen=True, eq=False)
+class _Load:
+    name: Var
+    """Stands for the value in the body, and in later loads."""
+    value: Expr
+    by_vector: bool
+    by_lane: bool
+
+
+class EarlyLoads:
+    def __init__(self, body: Stmt, vector: Var, lane: Var, width: int, ctx: Context, enabled: bool) -> None:
+        self.vector, self.lane, self.width = vector, lane, width
+        self.loads: dict[tvm_ffi.StructuralKey, _Load] = {}
+        effects = effects_of(body)
+        self._late = set(defined_in(body)) | {tile for tile in effects.writes if scope_of(tile) != Scope.GLOBAL}
+        self._names: dict[Var, Expr] = {}
+        self._tensors = {tile for tile in effects.reads if scope_of(tile) == Scope.GLOBAL}
+        self._overlapping = ctx.variant.overlapping
+        ordered = any(ops.ATOMIC.matches(c) and c.attrs["order"] != "relaxed" for c in find(body, Call))
+        self.body = self._block(body, []) if enabled and self._tensors and not ordered else body
+
+    @property
+    def bytes_per_vector(self) -> int:
+        sizes = (
+            itemsize(dtype_of(load.name)) * (self.width if load.by_lane else 1)
+            for load in self.loads.values()
+            if load.by_vector
+        )
+        return sum(max(size, 4) for size in sizes)
+
+    def around(self, each: Callable[..., Stmt], count: int) -> Stmt:
+        """The loads for `count` vectors, and then their steps. `each` makes loops as `Steps.each` does."""
+        arrays = {
+            early: buffer(
+                early.name.name,
+                [(count if early.by_vector else 1) * (self.width if early.by_lane else 1)],
+                dtype_of(early.name),
+                Scope.LOCAL,
+            )
+            for early in self.loads.values()
+        }
+
+        def index(early: _Load, position: Index) -> Index:
+            position = position if early.by_vector else 0
+            return position * self.width + self.lane if early.by_lane else position
+
+        def filled(node: object, position: Index) -> Stmt:
+            return substitute(
+                node, {early.name: load(array, [index(early, position)]) for early, array in arrays.items()}
+            )
+
+        out = []
+        for early, array in arrays.items():
+
+            def fetch(position: Index, early: _Load = early, array: Var = array) -> Stmt:
+                return store(array, [index(early, position)], filled(early.value, position), early.name.span)
+
+            out += [allocate(array), each(fetch, early.by_vector, early.by_lane)]
+        return sequence([*out, each(lambda position: filled(self.body, position))])
+
+    def _early(self, value: Expr) -> Expr | None:
+        """`value` in terms of what is known before the steps; None if it needs more."""
+        value = substitute(value, self._names)
+        return value if effects_of(value).only_computes and not variables(value) & self._late else None
+
+    def _block(self, body: Stmt, conditions: list[Expr]) -> Stmt:
+        out = []
+        for stmt in statements(body):
+            if isinstance(stmt, tirx.IfThenElse):
+                condition = self._take(stmt.condition, conditions)
+                arms = bodies(stmt)
+                if (known := self._early(condition)) is not None:
+                    arms = [self._block(arm, [*conditions, test]) for arm, test in zip(arms, (known, tirx.Not(known)))]
+                stmt = rebuilt(stmt, arms, condition)
+            elif not bodies(stmt):
+                stmt = self._take(stmt, conditions)
+                if (
+                    isinstance(stmt, tirx.Bind)
+                    and "int" in dtype_of(stmt.var)
+                    and (known := self._early(stmt.value)) is not None
+                ):
+                    self._names[stmt.var] = known
+            written = {tile for tile in effects_of(stmt).writes if scope_of(tile) == Scope.GLOBAL}
+            self._late |= self._tensors if written and self._overlapping else written
+            out.append(stmt)
+        return sequence(out)
+
+    def _take(self, node: object, conditions: list[Expr]) -> Expr:
+        """`node` with names for the loads that it is sure to make when `conditions` hold."""
+
+        def visit(part: Expr, mutator: tvm_ffi.StructuralMutator) -> Expr:
+            if isinstance(part, tirx.And | tirx.Or):
+                return type(part)(mutator.mutate(part.a), part.b)
+            if ops.IF_THEN_ELSE.matches(part):
+                condition, sides = mutator.mutate(part.args[0]), part.args[1:]
+                if (known := self._early(condition)) is not None:
+                    sides = [
+                        self._take(side, [*conditions, test]) for side, test in zip(sides, (known, tirx.Not(known)))
+                    ]
+                return with_args(part, [condition, *sides])
+            part = mutator.default_mutate(part)
+            if not isinstance(part, TensorLoad) or part.source not in self._tensors:
+                return part
+            value = self._early(part)
+            return part if value is None else self._name(value, all_of(conditions))
+
+        return tvm_ffi.structural_mutate(node, ((TensorLoad, Call, tirx.And, tirx.Or), visit))
+
+    def _name(self, read: TensorLoad, condition: Expr) -> Var:
+        if (plain := self.loads.get(tvm_ffi.StructuralKey(read))) is not None:
+            return plain.name
+        dtype = dtype_of(read)
+        value = read if static(condition) else ops.IF_THEN_ELSE(condition, read, const(0, dtype), dtype=dtype)
+        if (key := tvm_ffi.StructuralKey(value)) not in self.loads:
+            used = variables(value)
+            inner = [early for early in self.loads.values() if early.name in used]
+            by_vector = self.vector in used or any(early.by_vector for early in inner)
+            by_lane = self.lane in used or any(early.by_lane for early in inner)
+            self.loads[key] = _Load(Var(f"{read.source.name}_loaded", dtype), value, by_vector, by_lane)
+        return self.loads[key].name

@@ -1,0 +1,128 @@
+"""A planned gemm as matrix instructions."""
+
+from collections.abc import Iterable
+
+from tvm import tirx
+from tvm.ir import Call, Expr, Span, TensorRegion, Var
+from tvm.tirx import Stmt
+
+from tl_core.backend.instructions import Mma, SharedMma
+from tl_core.ir import thread_ops
+from tl_core.ir.dtypes import dtype_of, itemsize
+from tl_core.ir.nodes import Index, Scope, cast, expr, find, region, scope_of, sequence, static, whole
+from tl_passes_std.gemm_plan import GemmPlan, Operand, operands, runs_in_background
+from tl_passes_std.lower.registers import Lowering
+from tl_passes_std.marks import Team
+from tl_passes_std.tree import counted
+
+
+class Gemms:
+    def __init__(self, lowering: Lowering, body: Stmt) -> None:
+        self.lowering = lowering
+        self._unawaited = [call for call in find(body, Call) if runs_in_background(call) and not call.attrs["wait"]]
+        self._groups: dict[Var, tirx.Bind] = {}
+        self._started: dict[Var, list[Call]] = {}
+
+    def group_numbers(self, team: Team) -> list[Stmt]:
+        """Names the thread's group, if the team's gemms needed that. It goes at the top of the team's code."""
+        return [self._groups[team.thread]] if team.thread in self._groups else []
+
+    def multiply(self, call: Call, team: Team) -> Stmt:
+        plan: GemmPlan = call.attrs["plan"]
+        record, (a, b, c) = plan.instruction, (arg.source for arg in call.args)
+        assert isinstance(record, Mma)
+
+        def one(down: Index, across: Index) -> Stmt:
+            pieces = ((c, down * plan.repeats[1] + across, record.c), (a, down, record.a), (b, across, record.b))
+            parts = [
+                self.lowering.registers(tile, n * piece.register_count, piece.register_count)
+                for tile, n, piece in pieces
+            ]
+            return thread_ops.INSTRUCTION.stmt(*parts, span=call.span, helper=record.helper, access="urr")
+
+        return counted(
+            "m", plan.repeats[0], lambda down: counted("n", plan.repeats[1], lambda across: one(down, across))
+        )
+
+    def start(self, call: Call, team: Team) -> Stmt:
+        plan: GemmPlan = call.attrs["plan"]
+        record, (a, b), (c, clear), span = plan.instruction, operands(call), call.args[2:], call.span
+        assert isinstance(record, SharedMma)
+        held, steps = scope_of(a.region.source) == Scope.FRAGMENT, a.size[1] // plan.depth
+        helper, count = record.helper(plan.piece.shape[1], held, a.k_major, b.k_major), plan.piece.register_count
+        group = self._group(team, plan)
+        corner = group % plan.groups[0] * plan.block[0], group // plan.groups[0] * plan.block[1]
+
+        def one(step: Index, down: Index, across: Index) -> Stmt:
+            if held:
+                left = self.lowering.registers(a.region.source, (down * steps + step) * record.a.register_count)
+            else:
+                left = self._describe(record, a, corner[0] + down * plan.piece.shape[0], step * plan.depth)
+            right = self._describe(record, b, corner[1] + across * plan.piece.shape[1], step * plan.depth)
+            sums = self.lowering.registers(c.source, (down * plan.repeats[1] + across) * count, count)
+            adds = expr(1, "bool") if static(clear) == 0 else expr(step) > 0
+            adds = adds if static(clear) is not None else tirx.Or(adds, tirx.Not(clear))
+            return thread_ops.INSTRUCTION.stmt(sums, left, right, adds, span=span, helper=helper, access="ur")
+
+        def one_step(step: Index) -> Stmt:
+            return counted("m", plan.repeats[0], lambda m: counted("n", plan.repeats[1], lambda n: one(step, m, n)))
+
+        self._started.setdefault(team.thread, []).append(call)
+        tiles = [c.source, a.region.source, b.region.source]
+        out = [
+            *self._pins(tiles, span),
+            self._touch(tiles, span),
+            thread_ops.MMA_BEGIN.stmt(span=span),
+            counted("k", steps, one_step, span=span),
+            thread_ops.MMA_COMMIT.stmt(span=span),
+        ]
+        return self.lowering.in_registers(
+            sequence([*out, self._land(tiles, 0, span) if call.attrs["wait"] else None]), ()
+        )
+
+    def wait(self, call: Call, team: Team) -> Stmt:
+        """The schedule names the tiles that a wait frees. One that the program wrote may free any gemm's."""
+        started = self._started.get(team.thread, [])
+        parts = list(call.args) if "access" in call.attrs else [arg for gemm in started for arg in gemm.args[:3]]
+        if not self._unawaited:
+            return sequence([])
+        return self._land([part.source for part in parts], call.attrs["pending"], call.span)
+
+    def _land(self, tiles: list[Var], pending: int, span: Span | None) -> Stmt:
+        sums = [tile for tile in tiles if itemsize(dtype_of(tile)) >= 4]
+        return sequence(
+            [thread_ops.MMA_WAIT.stmt(span=span, pending=pending), *self._pins(sums, span), self._touch(tiles, span)]
+        )
+
+    def _pins(self, tiles: Iterable[Var], span: Span | None) -> list[Stmt]:
+        def pin(tile: Var) -> Stmt:
+            word = 4 // itemsize(dtype_of(tile))
+            words = self.lowering.layouts[tile].register_count // word
+            return counted(
+                "w", words, lambda n: thread_ops.PIN.stmt(self.lowering.registers(tile, n * word, word), span=span)
+            )
+
+        return [pin(tile) for tile in dict.fromkeys(tiles) if scope_of(tile) == Scope.FRAGMENT]
+
+    @staticmethod
+    def _touch(tiles: Iterable[Var], span: Span | None) -> Stmt:
+        parts: list[TensorRegion] = [whole(tile) for tile in dict.fromkeys(tiles) if scope_of(tile) == Scope.SHARED]
+        return thread_ops.TOUCH.stmt(*parts, span=span, access="r" * len(parts), engine=True)
+
+    def _group(self, team: Team, plan: GemmPlan) -> Index:
+        if plan.groups == (1, 1):
+            return 0
+        if team.thread not in self._groups:
+            number = thread_ops.UNIFORM(team.thread // plan.piece.thread_count, dtype="int32")
+            self._groups[team.thread] = tirx.Bind(Var("group", "int32"), number)
+            self.lowering.facts.count(self._groups[team.thread].var, team.size // plan.piece.thread_count)
+        return self._groups[team.thread].var
+
+    def _describe(self, record: SharedMma, operand: Operand, outer: Index, k: Index) -> Expr:
+        tile = operand.region.source
+        layout = self.lowering.layouts[tile]
+        *leading, row, column = (cast(index, "int32") for index in operand.element(outer, k))
+        offset = layout.linear_offset([*[0] * len(leading), row, column]) * itemsize(dtype_of(tile))
+        return record.describe(
+            region(tile, [*leading, 0, 0]), self.lowering.facts.simplify(offset), layout, operand.k_major
+        )

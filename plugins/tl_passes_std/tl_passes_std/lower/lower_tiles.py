@@ -1,0 +1,49 @@
+"""Turns what is left of tile IR into thread code, by one rule for each kind of statement."""
+
+from tvm import tirx
+from tvm.ir import Call
+from tvm.tirx import PrimFunc, Stmt
+
+from tl_core.ir import ops
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import sequence, statements
+from tl_core.ir.op import op_of
+from tl_core.pipeline import Context
+from tl_passes_std import marks
+from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.analysis.uniformity import Uniformity
+from tl_passes_std.lower.combine import lower_combine
+from tl_passes_std.lower.gemm import Gemms
+from tl_passes_std.lower.parallel import lower_parallel
+from tl_passes_std.lower.registers import Lowering
+from tl_passes_std.marks import Team
+from tl_passes_std.tree import allocate, bodies, is_parallel, map_bodies
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    lowering, uniformity = Lowering(launch, ctx, Facts(func)), Uniformity(launch)
+    gemms = Gemms(lowering, launch.body)
+    rules = {ops.GEMM: gemms.start, ops.GEMM_WAIT: gemms.wait, marks.MULTIPLY: gemms.multiply}
+
+    def lower(stmt: Stmt, around: tuple[Stmt, ...], team: Team) -> Stmt:
+        if is_parallel(stmt):
+            return marks.scope(marks.STEPS, lower_parallel(stmt, around, team, lowering, uniformity), stmt.span)
+        if bodies(stmt):
+            return map_bodies(
+                stmt, lambda body: block(body, (*around, stmt), team.within(stmt), marks.is_scope(stmt, marks.TEAM))
+            )
+        if isinstance(stmt, tirx.AllocBuffer):
+            return allocate(lowering.arrays[stmt.buffer], stmt.span) if stmt.buffer in lowering.arrays else stmt
+        if isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, Call):
+            if (op := op_of(stmt)) in rules:
+                return marks.scope(marks.STEPS, rules[op](stmt.value, team), stmt.span)
+            if op is marks.COMBINE:
+                return lower_combine(stmt.value, team, lowering)
+        return lowering.in_registers(stmt, around)
+
+    def block(body: Stmt, around: tuple[Stmt, ...], team: Team, outermost: bool = False) -> Stmt:
+        lowered = [lower(stmt, around, team) for stmt in statements(body)]
+        return sequence([*(gemms.group_numbers(team) if outermost else []), *lowered])
+
+    return launch.into(func, body=block(launch.body, (), Team(launch.thread, launch.threads), outermost=True))

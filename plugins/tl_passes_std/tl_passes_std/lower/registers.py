@@ -1,0 +1,63 @@
+"""A fragment as each thread sees it: an array of its own."""
+
+from collections.abc import Sequence
+
+import tvm_ffi
+from tvm import tirx
+from tvm.ir import TensorLoad, TensorRegion, Var
+from tvm.tirx import Stmt
+
+from tl_core.backend.target import Target
+from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.layouts import Layout
+from tl_core.ir.nodes import Index, Scope, buffer, cast, load, region, store
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.analysis.fragments import Indexing, placement
+from tl_passes_std.layout.sites import partials_in
+from tl_passes_std.tree import bodies, header, layouts_in, map_statements, rebuilt
+
+
+class Lowering:
+    """What the rules that turn tile IR into thread code have in common."""
+
+    def __init__(self, launch: Launch, ctx: Context, facts: Facts) -> None:
+        self.ctx, self.facts = ctx, facts
+        self.target: Target = ctx.target
+        self.layouts = layouts_in(launch.body)
+        self.partials = partials_in(launch.body)
+        self.arrays = {
+            tile: buffer(tile.name, [layout.register_count], dtype_of(tile), Scope.LOCAL)
+            for tile, layout in self.layouts.items()
+            if isinstance(layout, Layout)
+        }
+
+    def registers(self, tile: Var, first: Index, count: int = 1) -> TensorRegion:
+        return region(self.arrays[tile], [first], [count])
+
+    def in_registers(self, body: Stmt, around: Sequence[Stmt], loop: Layout | None = None, step: Index = 0) -> Stmt:
+        """`body` with fragments' elements as registers. In a parallel loop, a thread is at its step number `step`."""
+
+        def register(node: TensorLoad | tirx.BufferStore, path: Sequence[Stmt]) -> object:
+            tile = node.source if isinstance(node, TensorLoad) else node.buffer
+            if tile not in self.arrays:
+                return node
+            held, indexing = self.layouts[tile], Indexing.of(node.indices, path)
+            if loop is not None and (found := placement(loop, indexing, held)):
+                index = found.register(step, indexing.unrolled)
+            else:
+                index = held.register_of([cast(index, "int32") for index in node.indices])
+            index, array = self.facts.simplify(index), self.arrays[tile]
+            return (
+                load(array, [index]) if isinstance(node, TensorLoad) else store(array, [index], node.value, node.span)
+            )
+
+        def change(stmt: Stmt) -> Stmt:
+            rule = ((TensorLoad, tirx.BufferStore), lambda node: register(node, around))
+            if not bodies(stmt):
+                return tvm_ffi.structural_map(stmt, rule)
+            inner = [self.in_registers(part, (*around, stmt), loop, step) for part in bodies(stmt)]
+            return rebuilt(stmt, inner, None if header(stmt) is None else tvm_ffi.structural_map(header(stmt), rule))
+
+        return map_statements(body, change)

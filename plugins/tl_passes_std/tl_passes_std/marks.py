@@ -1,0 +1,65 @@
+"""The ops and scopes with which the standard passes leave word for each other. None reaches the printer."""
+
+from typing import Final, NamedTuple
+
+from tvm import tirx
+from tvm.ir import Span, Var
+from tvm.tirx import Stmt
+
+from tl_core.ir.nodes import expr, sequence, substitute
+from tl_core.ir.op import Level, Op
+
+ACQUIRE = Op("std.acquire", Level.TILE, "wwwwwwww")
+"""(tiles...; ring): waits until the producer has filled the ring's next slot, and makes that the current one."""
+
+RELEASE = Op("std.release", Level.TILE, "rrrrrrrr")
+"""(tiles...; ring): gives the oldest slot that is held back to the producer."""
+
+MULTIPLY = Op("std.multiply", Level.TILE, "rru")
+"""(a, b, c; plan): one step along k of a gemm whose operands are all fragments, laid out as the plan says."""
+
+COMBINE = Op("std.combine", Level.TILE, "u")
+"""(fragment; op): folds together the partial results that the copies of each element hold."""
+
+STEPS: Final = "steps"
+"""Around thread code that all threads enter together, and in which no thread depends on another."""
+
+ASYNC: Final = "async"
+"""Around loads into shared memory whose waits and barriers the pipeline has placed."""
+
+TEAM: Final = "team"
+"""Around code for a run of warps, which stand in for the block there."""
+
+
+def scope(key: str, body: Stmt, span: Span | None = None) -> Stmt:
+    return tirx.AttrStmt(expr(0), key, expr(0), body, span)
+
+
+def is_scope(stmt: Stmt, key: str) -> bool:
+    return isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == key
+
+
+class Team(NamedTuple):
+    """The threads that share a statement's work: the block, or a run of its warps."""
+
+    thread: Var
+    """Counts from 0 within the team."""
+    size: int
+    first: int = 0
+
+    def within(self, stmt: Stmt) -> "Team":
+        """The team that runs the body of `stmt`, if this one runs `stmt`."""
+        if not is_scope(stmt, TEAM):
+            return self
+        first, size = stmt.value.args
+        return Team(stmt.node, size.value, first.value)
+
+    def subteam(self, first: int, size: int, body: Stmt, span: Span | None = None) -> Stmt:
+        """`body`, for the `size` threads from `first` on, which are the only ones to reach it."""
+        member = Var("member", "int32")
+        body = substitute(body, {self.thread: member + first})
+        team = tirx.AttrStmt(member, TEAM, _RUN(self.first + first, size, dtype="int32"), body, span)
+        return sequence([tirx.Bind(member, self.thread - first, span), team])
+
+
+_RUN = Op("std.run", Level.PURE)

@@ -1,0 +1,71 @@
+"""The standard passes, in order."""
+
+from tl_core.pipeline import Pass, Phase
+from tl_passes_std.layout import infer
+from tl_passes_std.lower import init_barriers, lower_tiles
+from tl_passes_std.normalize import bind_strides
+from tl_passes_std.thread import (
+    allocate_shared,
+    async_copies,
+    finish,
+    flatten,
+    guard_bounds,
+    hoist_broadcast,
+    lower_atomics,
+    place_barriers,
+    swizzle,
+    vectorize,
+)
+from tl_passes_std.tile import (
+    atomic_reduce,
+    block_order,
+    bulk_copies,
+    converge_tiles,
+    expand_tile_ops,
+    overlap_gemms,
+    pipeline,
+    ring,
+    select_gemm,
+    skip_masks,
+    specialize_warps,
+    tidy,
+)
+
+_PHASES = {
+    Phase.NORMALIZE: {"bind-strides": bind_strides.run},
+    Phase.TILE: {
+        "tidy": tidy.run,
+        "converge-tiles": converge_tiles.run,
+        "skip-masks": skip_masks.run,
+        "select-gemm": select_gemm.run,
+        "stage-accumulators": bulk_copies.stage_accumulators,
+        "specialize-warps": specialize_warps.run,
+        "order-blocks": block_order.run,
+        "pipeline": pipeline.run,
+        "bulk-copies": bulk_copies.run,
+        "overlap-gemms": overlap_gemms.run,
+        "expand-rings": ring.expand,
+        "expand-tile-ops": expand_tile_ops.run,
+        "atomic-reduce": atomic_reduce.run,
+    },
+    Phase.LAYOUT: {"infer-layouts": infer.run},
+    Phase.LOWER: {"lower-tiles": lower_tiles.run, "init-barriers": init_barriers.run},
+    Phase.THREAD: {
+        "allocate-shared": allocate_shared.run,
+        "place-barriers": place_barriers.run,
+        "guard-bounds": guard_bounds.run,
+        "flatten": flatten.run,
+        "vectorize": vectorize.run,
+        "async-copies": async_copies.run,
+        "swizzle": swizzle.run,
+        "lower-atomics": lower_atomics.run,
+        "hoist-broadcast": hoist_broadcast.run,
+        "finish": finish.run,
+    },
+}
+
+PASSES = [
+    Pass(name, phase, run, after=tuple(passes)[max(position - 1, 0) : position])
+    for phase, passes in _PHASES.items()
+    for position, (name, run) in enumerate(passes.items())
+]

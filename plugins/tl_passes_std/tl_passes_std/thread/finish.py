@@ -1,0 +1,57 @@
+"""Takes away the marks that passes left for each other, and what nothing uses."""
+
+from collections import Counter
+
+from tvm import tirx
+from tvm.ir import Expr, Var
+from tvm.tirx import PrimFunc, Stmt
+
+from tl_core.ir import ops
+from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import find, rewrite, sequence, static
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.analysis.linear import INDEX_DTYPES
+from tl_passes_std.marks import Team
+from tl_passes_std.tree import map_teamwise
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch, facts = Launch.of(func), Facts(func)
+    # Teams take the highest numbers, and leave the low ones to the program.
+    numbers: dict[tuple[int, int], int] = {}
+
+    def within_team(stmt: Stmt, team: Team) -> Stmt | None:
+        if not ops.SYNC_THREADS.matches(stmt) or team.size == launch.threads:
+            return None
+        if team.size == ctx.target.lanes:
+            return ops.SYNC_WARP.stmt(span=stmt.span)
+        number = numbers.setdefault((team.first, team.size), ctx.target.named_barriers - 1 - len(numbers))
+        return ops.NAMED_SYNC.stmt(number, team.size, span=stmt.span)
+
+    def truncating(node: tirx.FloorDiv | tirx.FloorMod) -> Expr:
+        """Rounding down costs extra only where a side may be negative."""
+        divisor = static(node.b) or 3
+        plain = dtype_of(node) in INDEX_DTYPES and divisor & (divisor - 1)
+        if plain and facts.bounds(node.a)[0] >= 0 and facts.bounds(node.b)[0] >= 0:
+            return (tirx.Div if isinstance(node, tirx.FloorDiv) else tirx.Mod)(node.a, node.b)
+        return node
+
+    body = rewrite(map_teamwise(launch, within_team), tirx.AttrStmt, lambda scope: scope.body)
+    body = rewrite(body, (tirx.FloorDiv, tirx.FloorMod), truncating)
+    return launch.into(func, body=_without_unused(body))
+
+
+def _without_unused(body: Stmt) -> Stmt:
+    mentions = Counter(find(body, Var))
+
+    def prune(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, tirx.SeqStmt):
+            return sequence(stmt.seq)
+        if isinstance(stmt, tirx.AllocBuffer):
+            return stmt if mentions[stmt.buffer] > 1 else sequence([])
+        return stmt if mentions[stmt.var] > 1 or not effects_of(stmt.value).only_computes else sequence([])
+
+    return rewrite(body, (tirx.Bind, tirx.AllocBuffer, tirx.SeqStmt), prune)

@@ -1,0 +1,182 @@
+"""Places the barriers that make a block's statements take effect in order, for all its threads.
+
+Each piece of code is summed up by the accesses that may come before its first barrier and after its last.
+A barrier goes wherever what is pending conflicts with what comes next. Teams order themselves against each other.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from tvm import tirx
+from tvm.ir import Call, Span, Var
+from tvm.tirx import PrimFunc, Stmt
+
+from tl_core.errors import CompileError
+from tl_core.ir import ops, thread_ops
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import Scope, find, sequence, statements, static, store
+from tl_core.ir.op import op_of
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.analysis.hazards import Hazards, Touch
+from tl_passes_std.analysis.tables import NotEnumerable, evaluate
+from tl_passes_std.analysis.uniformity import Uniformity, is_exit, picks_team
+from tl_passes_std.divergence import converge
+from tl_passes_std.marks import ASYNC, STEPS, TEAM, Team, is_scope
+from tl_passes_std.thread.allocate_shared import size_of
+from tl_passes_std.tree import allocations, bodies, header, rebuilt, walk
+
+_BARRIERS = (ops.SYNC_THREADS, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER)
+
+
+@dataclass
+class _Piece:
+    code: list[Stmt] = field(default_factory=list)
+    first: list[Touch] = field(default_factory=list)
+    last: list[Touch] = field(default_factory=list)
+    open: bool = True
+    """Whether some path through it has no barrier."""
+    leaving: list[Touch] = field(default_factory=list)
+    """What is pending where it breaks out of a loop."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Place:
+    team: Team
+    threads: np.ndarray
+    """Those that may get here."""
+    divergent: bool = False
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    team = Team(launch.thread, launch.threads)
+    piece = _Placer(func, launch, ctx).block(launch.body, _Place(team, np.ones(team.size, bool)))
+    return launch.into(func, body=sequence(piece.code))
+
+
+def _is_barrier(stmt: Stmt) -> bool:
+    return op_of(stmt) in _BARRIERS
+
+
+class _Placer:
+    def __init__(self, func: PrimFunc, launch: Launch, ctx: Context) -> None:
+        self.uniformity = Uniformity(launch)
+        tiles = allocations(launch.body, Scope.SHARED)
+        extents = {t: range(s.annotations["offset"], s.annotations["offset"] + size_of(s)) for t, s in tiles.items()}
+        self.hazards = Hazards(launch, Facts(func), self.uniformity, extents, ctx.variant.overlapping)
+        self.read_by_engine: set[Var] = set()
+        for call in find(launch.body, Call):
+            if thread_ops.BULK_STORE.matches(call) or (thread_ops.TOUCH.matches(call) and "engine" in call.attrs):
+                self.read_by_engine |= effects_of(call).reads
+
+    def block(self, body: Stmt, place: _Place) -> _Piece:
+        piece = _Piece()
+        for stmt in statements(body):
+            for part in self._pieces(stmt, place):
+                self._append(piece, part, place, stmt.span)
+            if is_exit(stmt):
+                piece.leaving += piece.last
+        return piece
+
+    def _conflicts(self, earlier: list[Touch], later: list[Touch], place: _Place) -> bool:
+        """Where teams are the block's business, it orders them against its own accesses and each against itself."""
+        if all(touch.team.size == place.team.size for touch in earlier + later):
+            return self.hazards.between(earlier, later)
+        return any(
+            self.hazards.between([first], [second])
+            for first in earlier
+            for second in later
+            if place.team.size in (first.team.size, second.team.size)
+        )
+
+    def _append(self, piece: _Piece, part: _Piece, place: _Place, span: Span | None) -> None:
+        if self._conflicts(piece.last, part.first, place):
+            piece.code.append(ops.SYNC_THREADS.stmt(span=span))
+            piece.last, piece.open = [], False
+        piece.code += part.code
+        piece.first += part.first if piece.open else []
+        piece.last = part.last + (piece.last if part.open else [])
+        piece.open &= part.open
+
+    def _pieces(self, stmt: Stmt, place: _Place) -> list[_Piece]:
+        if _is_barrier(stmt):
+            return [_Piece([stmt], open=False)]
+        if is_scope(stmt, TEAM):
+            team = place.team.within(stmt)
+            inner = self.block(stmt.body, _Place(team, np.ones(team.size, bool)))
+            if thread_ops.SYNC_ANY in effects_of(inner.code).ops:
+                problem = "threads of one warp group take different paths around work that they must do together"
+                raise CompileError(problem, stmt.span, "Make the condition the same for the whole group.")
+            everything = self.hazards.touches(stmt.body, team, np.ones(team.size, bool))
+            return [_Piece([rebuilt(stmt, [sequence(inner.code)])], everything, everything)]
+        if bodies(stmt) and not isinstance(stmt, tirx.AttrStmt):
+            return [self._control(stmt, place)]
+        touches = self.hazards.touches(stmt, place.team, place.threads)
+        if is_scope(stmt, ASYNC):
+            touches = [touch for touch in touches if not touch.writes]
+        elif (
+            isinstance(stmt, tirx.BufferStore)
+            and self.hazards.between(touches[:-1], touches[-1:])
+            and touches[-1].writes
+        ):
+            # All threads read before any writes.
+            value = Var("value", stmt.value.ty)
+            halves = tirx.Bind(value, stmt.value, stmt.span), store(stmt.buffer, list(stmt.indices), value, stmt.span)
+            if self.hazards.touches(stmt.value, place.team, place.threads):
+                return [piece for half in halves for piece in self._pieces(half, place)]
+        code = [stmt]
+        if not thread_ops.TOUCH.matches(stmt) and any(t.writes and t.buffer in self.read_by_engine for t in touches):
+            code.append(thread_ops.ENGINE_FENCE.stmt(span=stmt.span))
+        return [_Piece(code, touches, touches)]
+
+    def _control(self, stmt: Stmt, place: _Place) -> _Piece:
+        # Earlier passes saw to it that all threads get to a statement of theirs.
+        together = any(is_scope(inner, STEPS) or is_scope(inner, TEAM) or _is_barrier(inner) for inner, _ in walk(stmt))
+        parts = not together and self.uniformity.diverges(stmt)
+        steering = self.hazards.touches(header(stmt), place.team, place.threads)
+        inside = _Place(place.team, place.threads, place.divergent or parts)
+        piece = (
+            self._branch(stmt, inside, parts)
+            if isinstance(stmt, tirx.IfThenElse)
+            else self._loop(stmt, inside, steering)
+        )
+        piece.first = steering + piece.first
+        piece.last += steering if piece.open else []
+        if parts and not place.divergent and any(_is_barrier(inner) for inner, _ in walk(piece.code[0])):
+            piece.code = [converge(piece.code[0], _is_barrier)]
+        return piece
+
+    def _branch(self, stmt: tirx.IfThenElse, place: _Place, parts: bool) -> _Piece:
+        try:
+            takers = np.broadcast_to(
+                evaluate(stmt.condition, {place.team.thread: np.arange(place.team.size)}), place.team.size
+            )
+            masks = [takers.astype(bool), ~takers.astype(bool)]
+        except NotEnumerable:
+            masks = [place.threads] * 2
+        steering = self.hazards.touches(stmt.condition, place.team, place.threads)
+        arms, pending = [], steering
+        for body, mask in zip(bodies(stmt), masks):
+            arm = self.block(body, _Place(place.team, place.threads & mask, place.divergent))
+            if not picks_team(stmt) and self._conflicts(pending, arm.first, place):
+                arm = _Piece([ops.SYNC_THREADS.stmt(span=stmt.span), *arm.code], [], arm.last, False)
+            arms.append(arm)
+            # When threads part, the second arm follows the first.
+            pending = steering + (arm.last if parts else [])
+        code = rebuilt(stmt, [sequence(arm.code) for arm in arms])
+        is_open = len(arms) == 1 or any(arm.open for arm in arms)
+        return _Piece([code], [t for arm in arms for t in arm.first], [t for arm in arms for t in arm.last], is_open)
+
+    def _loop(self, stmt: Stmt, place: _Place, steering: list[Touch]) -> _Piece:
+        body = self.block(stmt.body, place)
+        count = static(stmt.extent) if isinstance(stmt, tirx.For) else None
+        repeats = body.last if count != 1 else []
+        if isinstance(stmt, tirx.While) and self._conflicts(repeats, steering, place):
+            body.code.append(ops.SYNC_THREADS.stmt(span=stmt.span))
+            repeats = []
+        if self._conflicts(steering + repeats, body.first, place):
+            body = _Piece([ops.SYNC_THREADS.stmt(span=stmt.span), *body.code], [], body.last, False, body.leaving)
+        is_open = body.open or not count or any(map(is_exit, statements(stmt.body)))
+        return _Piece([rebuilt(stmt, [sequence(body.code)])], body.first, body.last + body.leaving + steering, is_open)

@@ -1,0 +1,286 @@
+"""Turns each vectorised loop into operations on vectors.
+
+An access is as wide as its contiguity and alignment allow, and is split or gathered otherwise. A statement
+that cannot take a vector runs lane by lane, between the others. A guard that may flip within the vector
+is tested once for all lanes, and only a vector that fails goes lane by lane.
+"""
+
+from collections.abc import Callable
+
+import tvm_ffi
+from tvm import tirx
+from tvm.ir import Call, Expr, TensorLoad, TensorRegion, Var
+from tvm.tirx import ForKind, PrimFunc, Stmt
+
+from tl_core.ir import ops, thread_ops
+from tl_core.ir.dtypes import bits, dtype_of, is_float, is_integer, split_lanes, with_lanes
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import (
+    Index,
+    Scope,
+    expr,
+    find,
+    load,
+    loop,
+    region,
+    rewrite,
+    scope_of,
+    sequence,
+    starts_of,
+    statements,
+    static,
+    store,
+    substitute,
+)
+from tl_core.ir.op import Level, with_args
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.conditions import COMPARISONS, same_for_all, throughout
+from tl_passes_std.analysis.facts import Facts, at
+from tl_passes_std.analysis.linear import Linear, mentions
+from tl_passes_std.analysis.tables import power_of_two_in
+from tl_passes_std.tree import bodies, counted, fresh, map_bodies, walk
+
+_WIDEST = 32
+_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch, facts = Launch.of(func), Facts(func)
+
+    def change(stmt: tirx.For) -> Stmt:
+        if stmt.kind != ForKind.VECTORIZED:
+            return stmt
+        extent, span = static(stmt.extent), stmt.span
+        if extent is None:
+            return loop(stmt.loop_var, stmt.extent, stmt.body, span=span)
+        lanes = power_of_two_in(extent, _WIDEST)
+        if lanes == 1 or not _is_worthwhile(stmt) or not _may_distribute(stmt, ctx):
+            return loop(stmt.loop_var, extent, stmt.body, ForKind.UNROLLED, span)
+
+        def part(number: Index) -> Stmt:
+            lane = stmt.loop_var if lanes == extent else Var(stmt.loop_var.name, stmt.loop_var.ty)
+            facts.count(lane, lanes)
+            vectorizer = _Vectorizer(lane, lanes, facts, ctx.target.vector_bytes, _carried(stmt))
+            body = vectorizer.run(
+                stmt.body if lanes == extent else at(stmt.body, {stmt.loop_var: number * lanes + lane})
+            )
+            for name, size in vectorizer.widths.items():
+                ctx.note(span, stmt.annotations.get("label", "loop"), f"{name} is accessed {size} bytes at a time")
+            return body
+
+        return counted("part", extent // lanes, part, span=span)
+
+    return launch.into(func, body=rewrite(launch.body, tirx.For, change))
+
+
+def _is_worthwhile(stmt: tirx.For) -> bool:
+    """Registers gain from vectors only when they hold narrow floats in pairs."""
+    buffers = effects_of(stmt.body).buffers
+    return any(scope_of(b) != Scope.LOCAL or (is_float(dtype_of(b)) and bits(dtype_of(b)) < 32) for b in buffers)
+
+
+def _index(node: TensorLoad | tirx.BufferStore | TensorRegion) -> Expr:
+    return starts_of(node)[0] if isinstance(node, TensorRegion) else node.indices[0]
+
+
+def _carried(stmt: tirx.For) -> set[Var]:
+    """The buffers through which one lane might see another's work."""
+    accesses, lane, carried = effects_of(stmt.body).accesses, stmt.loop_var, set()
+    independent = "independent" in stmt.annotations
+    for buffer, mode, node in accesses:
+        if mode not in "wu" or (independent and scope_of(buffer) != Scope.LOCAL):
+            continue
+        others = [_index(access.node) for access in accesses if access.buffer.same_as(buffer)]
+        alike = independent or all(tvm_ffi.structural_equal(index, _index(node)) for index in others)
+        if not (alike and Linear.of(_index(node)).slope(lane)):
+            carried.add(buffer)
+    return carried
+
+
+def _may_distribute(stmt: tirx.For, ctx: Context) -> bool:
+    """Whether each statement may run for all lanes before the next runs for any."""
+    effects, inner = effects_of(stmt.body), [part for part, _ in walk(stmt.body)]
+    if any(isinstance(part, tirx.AllocBuffer | tirx.Break) for part in inner) or find(
+        stmt.body, (tirx.Ramp, tirx.Broadcast)
+    ):
+        return False
+    if any(op.level is not Level.PURE for op in effects.ops - {ops.ATOMIC, ops.ASSUME}):
+        return False
+    watched = _carried(stmt)
+    if "independent" not in stmt.annotations:
+        if ctx.variant.overlapping and any(scope_of(buffer) == Scope.GLOBAL for buffer in effects.writes):
+            return False
+        watched |= {access.buffer for access in effects.accesses if access.mode == "a"}
+    own = [effects_of(part.condition if isinstance(part, tirx.IfThenElse) else part).buffers for part in inner]
+    return all(sum(buffer in used for used in own) == 1 for buffer in watched)
+
+
+class _Vectorizer:
+    def __init__(self, lane: Var, lanes: int, facts: Facts, vector_bytes: int, carried: set[Var]) -> None:
+        self.lane, self.lanes, self.facts, self.vector_bytes, self.carried = lane, lanes, facts, vector_bytes, carried
+        self.vectors: dict[Var, Var] = {}
+        """For each named value that differs between lanes, the vector that holds it."""
+        self.widths: dict[str, int] = {}
+
+    def run(self, body: Stmt) -> Stmt:
+        def settle(test: Expr) -> Expr:
+            steady = mentions(test, {self.lane}) and same_for_all(test, self.lane, self.lanes, self.facts)
+            return at(test, {self.lane: 0}) if steady else test
+
+        return self._block(rewrite(body, COMPARISONS, settle))
+
+    def _varies(self, node: object) -> bool:
+        return mentions(node, {self.lane, *self.vectors})
+
+    def _in_lane(self, node: object, lane: Index) -> Expr:
+        picks = {name: thread_ops.LANE(vector, lane, dtype=dtype_of(name)) for name, vector in self.vectors.items()}
+        return at(substitute(node, picks), {self.lane: lane})
+
+    def _lane_by_lane(self, stmt: Stmt) -> Stmt:
+        return counted("lane", self.lanes, lambda lane: self._in_lane(fresh(stmt), lane), span=stmt.span)
+
+    def _block(self, body: Stmt) -> Stmt:
+        return sequence([self._statement(stmt) for stmt in statements(body)])
+
+    def _statement(self, stmt: Stmt) -> Stmt:
+        if isinstance(stmt, tirx.IfThenElse):
+            if not self._varies(stmt.condition):
+                return map_bodies(stmt, self._block)
+            everywhere = self._everywhere(stmt.condition)
+            if everywhere is None or static(everywhere) == 0:
+                return self._lane_by_lane(stmt)
+            edge = self._lane_by_lane(stmt)
+            return tirx.IfThenElse(everywhere, self._block(stmt.then_case), edge, stmt.span)
+        if ops.ASSUME.matches(stmt):
+            return sequence([])
+        if bodies(stmt) or (isinstance(stmt, tirx.BufferStore) and stmt.buffer in self.carried):
+            return self._lane_by_lane(stmt)
+        if isinstance(stmt, tirx.BufferStore):
+            return self._store(stmt)
+        if ops.ATOMIC.matches(stmt.value):
+            return self._atomic(stmt)
+        if not (isinstance(stmt, tirx.Bind) and self._varies(stmt.value)):
+            return stmt
+        value = self._value(stmt.value)
+        self.vectors[stmt.var] = Var(stmt.var.name, value.ty)
+        return tirx.Bind(self.vectors[stmt.var], value, stmt.span)
+
+    def _everywhere(self, condition: Expr) -> Expr | None:
+        return None if mentions(condition, self.vectors) else throughout(condition, {self.lane: self.lanes}, self.facts)
+
+    def _pieces(self, buffer: Var, index: Expr) -> tuple[Expr, int]:
+        """Where the first lane is, and how many lanes one access can take."""
+        index = index if mentions(index, self.vectors) else self.facts.simplify(index)
+        first, width, size = at(index, {self.lane: 0}), 1, bits(dtype_of(buffer))
+        if not mentions(index, self.vectors) and Linear.of(index).slope(self.lane) == 1 and size >= 8:
+            first = self.facts.simplify(first)
+            room = (
+                self.lanes
+                if scope_of(buffer) == Scope.LOCAL
+                else min(self.vector_bytes, buffer.ty.data_alignment) * 8 // size
+            )
+            width = power_of_two_in(self.facts.divisor(first), max(min(room, self.lanes), 1))
+        if scope_of(buffer) != Scope.LOCAL:
+            self.widths[buffer.name] = width * size // 8
+        return first, width
+
+    def _each_piece(
+        self, buffer: Var, index: Expr, values: list[Expr], span: object, make: Callable[..., Expr]
+    ) -> list:
+        """Statements that name `values`, followed by `make(index, width, *values)` for each access."""
+        first, width = self._pieces(buffer, index)
+        values = [self._vector(value) for value in values]
+        if width == self.lanes:
+            return [make(first, width, *values)]
+        names = [Var("lanes", value.ty) for value in values]
+        out = [tirx.Bind(name, value, span) for name, value in zip(names, values)]
+        for start in range(0, self.lanes, width):
+            place = first + start if width > 1 else self.facts.simplify(self._in_lane(index, start))
+            out.append(make(place, width, *(_slice(name, start, width) for name in names)))
+        return out
+
+    def _store(self, stmt: tirx.BufferStore) -> Stmt:
+        def make(index: Expr, width: int, value: Expr) -> Stmt:
+            return store(stmt.buffer, [_run(index, width)], value, stmt.span)
+
+        return sequence(self._each_piece(stmt.buffer, stmt.indices[0], [stmt.value], stmt.span, make))
+
+    def _atomic(self, stmt: tirx.Bind | tirx.Evaluate) -> Stmt:
+        call, span, answers = stmt.value, stmt.span, []
+        element, *operands = call.args
+
+        def make(index: Expr, width: int, *values: Expr) -> Stmt:
+            args = [region(element.source, [index], [width]), *values]
+            if isinstance(stmt, tirx.Evaluate):
+                return tirx.Evaluate(with_args(call, args), span)
+            answers.append(Var(stmt.var.name, with_lanes(dtype_of(call), width)))
+            return tirx.Bind(answers[-1], with_args(call, args, dtype_of(answers[-1])), span)
+
+        out = self._each_piece(element.source, _index(element), operands, span, make)
+        if isinstance(stmt, tirx.Bind):
+            self.vectors[stmt.var] = Var(stmt.var.name, with_lanes(dtype_of(call), self.lanes))
+            out.append(tirx.Bind(self.vectors[stmt.var], self._join(answers), span))
+        return sequence(out)
+
+    def _join(self, parts: list[Expr]) -> Expr:
+        return parts[0] if len(parts) == 1 else tirx.Shuffle(parts, [expr(lane) for lane in range(self.lanes)])
+
+    def _gather(self, value: Expr) -> Expr:
+        return self._join([self._in_lane(value, lane) for lane in range(self.lanes)])
+
+    def _vector(self, value: Expr) -> Expr:
+        return self._value(value) if self._varies(value) else tirx.Broadcast(value, self.lanes)
+
+    def _value(self, value: Expr) -> Expr:
+        """The vector for a value that differs between lanes."""
+        dtype = with_lanes(dtype_of(value), self.lanes)
+        if isinstance(value, Var):
+            return self.vectors.get(value) if value in self.vectors else _run(expr(0, dtype_of(value)), self.lanes)
+        if isinstance(value, TensorLoad):
+            first, width = self._pieces(value.source, value.indices[0])
+            if width == 1:
+                return self._gather(value)
+            return self._join(
+                [load(value.source, [_run(first + start, width)]) for start in range(0, self.lanes, width)]
+            )
+        if isinstance(value, tirx.Cast):
+            return tirx.Cast(dtype, self._value(value.value))
+        if isinstance(value, tirx.Select):
+            return tirx.Select(*map(self._vector, (value.condition, value.true_value, value.false_value)))
+        if ops.IF_THEN_ELSE.matches(value):
+            return self._choice(value, dtype)
+        if isinstance(value, Call):
+            return with_args(value, [self._vector(arg) for arg in value.args], dtype)
+        if isinstance(value, tirx.Not | tirx.BitwiseNot):
+            return type(value)(self._value(value.a))
+        if isinstance(value, tirx.And | tirx.Or) and not _is_harmless(value.b):
+            return self._gather(value)
+        return type(value)(self._vector(value.a), self._vector(value.b))
+
+    def _choice(self, choice: Call, dtype: str) -> Expr:
+        condition, chosen, other = choice.args
+        if not self._varies(condition):
+            return with_args(choice, [condition, self._vector(chosen), self._vector(other)], dtype)
+        if _is_harmless(chosen) and _is_harmless(other):
+            return tirx.Select(*map(self._vector, choice.args))
+        everywhere = self._everywhere(condition)
+        if everywhere is None or static(everywhere) == 0:
+            return self._gather(choice)
+        return with_args(choice, [everywhere, self._vector(chosen), self._gather(choice)], dtype)
+
+
+def _is_harmless(value: Expr) -> bool:
+    """Whether it may be worked out in lanes that do not want it."""
+    divides = any(is_integer(dtype_of(node)) and not static(node.b) for node in find(value, _DIVISIONS))
+    return not divides and not find(value, TensorLoad)
+
+
+def _run(first: Expr, width: int) -> Expr:
+    return first if width == 1 else tirx.Ramp(first, expr(1, dtype_of(first)), width)
+
+
+def _slice(vector: Var, start: int, width: int) -> Expr:
+    if width == 1:
+        return thread_ops.LANE(vector, start, dtype=split_lanes(dtype_of(vector))[0])
+    return tirx.Shuffle([vector], [expr(lane) for lane in range(start, start + width)])

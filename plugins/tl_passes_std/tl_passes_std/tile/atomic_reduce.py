@@ -1,0 +1,244 @@
+"""Makes fewer atomics.
+
+- Updates that provably share an address are combined in registers and across the block.
+- A small destination with data-dependent indices is gathered in shared memory, and flushed once.
+- A max or min that cannot change the stored value is skipped.
+
+Only relaxed atomics with an unused result qualify. Updates are held back for no longer than one statement
+that neither looks at the destination nor orders memory, so nothing can observe the difference.
+"""
+
+import math
+from collections.abc import Sequence
+
+from tvm import tirx
+from tvm.ir import Call, Expr, Var
+from tvm.tirx import PrimFunc, Stmt
+
+from tl_core.backend.instructions import Atomic
+from tl_core.ir import ops
+from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import (
+    Scope,
+    all_of,
+    buffer,
+    cast,
+    find,
+    load,
+    region,
+    scope_of,
+    sequence,
+    starts_of,
+    static,
+    substitute,
+    variables,
+    when,
+    whole,
+)
+from tl_core.ir.op import attrs_of
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.facts import is_arithmetic
+from tl_passes_std.analysis.linear import mentions
+from tl_passes_std.analysis.uniformity import Uniformity, exits
+from tl_passes_std.folds import FOLDS, Partial, identity, is_changed, working_dtype
+from tl_passes_std.marks import TEAM, Team, is_scope
+from tl_passes_std.tile.elementwise import as_parallel
+from tl_passes_std.tile.slots import spare_bytes
+from tl_passes_std.tree import (
+    Parallel,
+    allocate,
+    defined_in,
+    footprint,
+    header,
+    is_parallel,
+    map_bodies,
+    map_statements,
+    walk,
+)
+
+_LEAST_GAIN = 4
+"""Updates for each atomic that is left, below which a rewrite does not pay."""
+
+_GATHER_BYTES = 32 * 1024
+_PARTIAL_ELEMENTS = 4096
+
+Path = tuple[Stmt, ...]
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    if not any(_is_update(call) for call in find(launch.body, Call)):
+        return func
+    reducer = _Reducer(launch, ctx)
+    body = _skip_needless(reducer.visit(launch.body, Team(launch.thread, launch.threads)), ctx)
+    for stmt, reason in reducer.refusals.items():
+        ctx.note(stmt.span, "atomic", f"not combined: {reason}")
+    return launch.into(func, body=body)
+
+
+def _is_update(node: object) -> bool:
+    call = ops.ATOMIC.match(node)
+    return call is not None and call.attrs["op"] in FOLDS and "combined" not in call.attrs
+
+
+def _is_unobserved(call: Call) -> bool:
+    return call.attrs["order"] == "relaxed" and dtype_of(call) == "void"
+
+
+def _replaced(body: Stmt, old: Stmt, new: Stmt) -> Stmt:
+    return map_statements(
+        body, lambda stmt: new if stmt.same_as(old) else None if old in set(find(stmt, tirx.Evaluate)) else stmt
+    )
+
+
+class _Reducer:
+    def __init__(self, launch: Launch, ctx: Context) -> None:
+        self.launch, self.ctx, self.uniformity = launch, ctx, Uniformity(launch)
+        self.refusals: dict[Stmt, str] = {}
+
+    def visit(self, body: Stmt, team: Team) -> Stmt:
+        """Tries each statement that all threads enter together, the outermost first."""
+
+        def change(stmt: Stmt) -> Stmt:
+            before, after = [], []
+            updates = [inner for inner, _ in walk(stmt) if _is_update(inner)]
+            if not updates:
+                return stmt
+            if not any(is_scope(inner, TEAM) for inner, _ in walk(stmt)):
+                for update in updates:
+                    path = next(around for inner, around in walk(stmt) if inner.same_as(update))
+                    found = (
+                        self._obstacle(stmt, update)
+                        or self._combine(stmt, update, path, team)
+                        or self._gather(update, path, team)
+                    )
+                    if isinstance(found, str):
+                        self.refusals[update] = found
+                        continue
+                    self.refusals.pop(update, None)
+                    before.append(found[0])
+                    stmt = _replaced(stmt, update, found[1])
+                    after.append(found[2])
+            if not self.uniformity.diverges(stmt):
+                stmt = map_bodies(stmt, lambda inner: self.visit(inner, team.within(stmt)))
+            return sequence([*before, stmt, *after])
+
+        return map_statements(body, change)
+
+    def _obstacle(self, stmt: Stmt, update: Stmt) -> str | None:
+        if not _is_unobserved(update.value):
+            return "it is not relaxed"
+        effects, destination = effects_of(stmt), update.value.args[0].source
+        atomics = [call for call in find(stmt, Call) if ops.ATOMIC.matches(call)]
+        if effects.ops & {ops.SYNC_GRID, ops.EXTERN} or any(call.attrs["order"] != "relaxed" for call in atomics):
+            return "the code around it orders memory"
+        if self.ctx.variant.overlapping:
+            return "tensors overlap"
+        own = [call for call in atomics if call.args[0].source.same_as(destination)]
+        alike = all(_is_unobserved(call) and call.attrs["op"] == update.value.attrs["op"] for call in own)
+        if not alike or len(own) != sum(access.buffer.same_as(destination) for access in effects.accesses):
+            return f"the code around it also uses {destination.name}"
+        return "its destination lives only as long as the loop" if destination in set(defined_in(stmt)) else None
+
+    def _combine(self, stmt: Stmt, update: Stmt, path: Path, team: Team) -> tuple[Stmt, Stmt, Stmt] | None:
+        call, span = update.value, update.span
+        indices = starts_of(call.args[0])
+        for name in reversed(find(stmt, tirx.Bind)):
+            if effects_of(name.value).only_computes:
+                indices = [substitute(index, {name.var: name.value}) for index in indices]
+        steps = [outer for outer in path if is_parallel(outer)]
+        kept = [axis for axis in steps if mentions(indices, {axis.loop_var})]
+        moving = (set(defined_in(stmt)) | self.uniformity.varying | effects_of(stmt).writes) - {
+            a.loop_var for a in kept
+        }
+        shape = [axis.extent.value for axis in kept]
+        if variables(indices) & moving or math.prod(shape) > _PARTIAL_ELEMENTS or not effects_of(indices).only_computes:
+            return None
+        if _count(path, team) < _LEAST_GAIN * math.prod(shape):
+            return None
+        destination, op = call.args[0].source, call.attrs["op"]
+        partial = Partial(destination.name, shape, dtype_of(destination), op, span)
+        certain = all(isinstance(outer, tirx.For) and static(outer.extent) and not exits(outer) for outer in path)
+
+        def flush(at: list[Var], value: Expr) -> Stmt:
+            place = [substitute(index, {axis.loop_var: new for axis, new in zip(kept, at)}) for index in indices]
+            once = _flush(call, destination, place, value)
+            return once if certain else when(is_changed(value, op), once, span)
+
+        self.ctx.note(
+            span, "atomic", f"combined in registers and across the block, to {math.prod(shape)} for each block"
+        )
+        return (
+            partial.declare(),
+            partial.update([axis.loop_var for axis in kept], call.args[1], span),
+            partial.finish(flush, span),
+        )
+
+    def _gather(self, update: Stmt, path: Path, team: Team) -> tuple[Stmt, Stmt, Stmt] | str:
+        call, span = update.value, update.span
+        destination, indices, op = call.args[0].source, starts_of(call.args[0]), call.attrs["op"]
+        shape = [static(size) for size in destination.ty.shape]
+        named = {name.var for name in find(self.launch.body, tirx.Bind)} & self.uniformity.varying
+        if scope_of(destination) != Scope.GLOBAL or (is_arithmetic(indices) and not mentions(indices, named)):
+            return "few of its updates provably share an address"
+        if None in shape:
+            return f"the size of {destination.name} is not a constant"
+        dtype = working_dtype(dtype_of(destination))
+        cells = buffer(f"{destination.name}_gathered", shape, dtype, Scope.SHARED)
+        if footprint(cells) > min(_GATHER_BYTES, spare_bytes(self.launch.body, self.ctx)):
+            return f"{destination.name} is too large to gather in shared memory"
+        if _count(path, team) < _LEAST_GAIN * math.prod(shape):  # type: ignore[arg-type]
+            return f"a block makes too few updates for the size of {destination.name}"
+        inside = all_of(test for index, size in zip(indices, shape) for test in (index >= 0, index < size))
+        near = ops.ATOMIC.stmt(
+            region(cells, indices), cast(call.args[1], dtype), span=span, combined=True, **attrs_of(call)
+        )
+
+        def flush(at: list[Var]) -> Stmt:
+            return when(is_changed(load(cells, at), op), _flush(call, destination, at, load(cells, at)), span)
+
+        self.ctx.note(span, "atomic", "gathered in shared memory, and flushed once for each block")
+        start = sequence([allocate(cells, span), as_parallel(ops.FILL(whole(cells), identity(op, dtype), span=span))])
+        return start, when(inside, near, span), Parallel.over(shape, flush, span)
+
+
+def _flush(call: Call, destination: Var, indices: Sequence[Expr], value: Expr) -> Stmt:
+    value = cast(value, dtype_of(destination))
+    return ops.ATOMIC.stmt(region(destination, indices), value, span=call.span, combined=True, **attrs_of(call))
+
+
+def _count(path: Path, team: Team) -> int:
+    """About how often a block runs a statement. A loop of run-time size counts once."""
+    loops = math.prod(static(outer.extent) or 1 for outer in path if isinstance(outer, tirx.For))
+    picks_threads = any(isinstance(outer, tirx.IfThenElse) and mentions(header(outer), {team.thread}) for outer in path)
+    return loops if picks_threads or any(map(is_parallel, path)) else loops * team.size
+
+
+def _skip_needless(body: Stmt, ctx: Context) -> Stmt:
+    """A stored maximum only grows, so even a stale look at it can show that an update is needless.
+
+    One wide atomic costs less than the look, so this is for dtypes that have none.
+    """
+    atomics = [call for call in find(body, Call) if ops.ATOMIC.matches(call)]
+    accesses = effects_of(body).accesses
+    wide = {(record.op, record.dtype) for record in ctx.target.records(Atomic) if record.lanes > 1}
+
+    def change(stmt: Stmt) -> Stmt | None:
+        if not _is_update(stmt):
+            return None
+        (element, value), op, span = stmt.value.args, stmt.value.attrs["op"], stmt.span
+        tensor = element.source
+        if op not in ("max", "min") or scope_of(tensor) != Scope.GLOBAL or (op, dtype_of(tensor)) in wide:
+            return None
+        alike = sum(c.args[0].source.same_as(tensor) and c.attrs["op"] == op and _is_unobserved(c) for c in atomics)
+        if ctx.variant.overlapping or alike != sum(access.buffer.same_as(tensor) for access in accesses):
+            return None
+        offer, seen = Var("offer", value.ty), load(tensor, starts_of(element))
+        needless = tirx.GE(seen, offer) if op == "max" else tirx.LE(seen, offer)
+        ctx.note(span, "atomic", "skipped where it cannot change the stored value")
+        update = ops.ATOMIC.stmt(element, offer, span=span, **attrs_of(stmt.value))
+        return sequence([tirx.Bind(offer, value, span), when(tirx.Not(needless), update, span)])
+
+    return map_statements(body, lambda stmt: map_statements(stmt, change) if is_parallel(stmt) else None)

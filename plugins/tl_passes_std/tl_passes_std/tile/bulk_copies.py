@@ -1,0 +1,217 @@
+"""Hands to the copy engine the stores that can run behind later work, and loads that name a barrier.
+
+A store is left under way: its thread waits only before the tile is next written, and at the end. An
+accumulator on its way straight to global memory is first given a shared tile, if there is room.
+"""
+
+from dataclasses import replace
+
+from tvm import tirx
+from tvm.ir import Call, Expr, TensorRegion, Var
+from tvm.tirx import PrimFunc, Stmt
+
+from tl_core.ir import ops, thread_ops
+from tl_core.ir.dtypes import dtype_of, itemsize
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import Scope, buffer, expr, find, scope_of, sequence, starts_of, statements, static, when, whole
+from tl_core.ir.op import attrs_of, op_of
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.gemm_plan import runs_in_background
+from tl_passes_std.marks import TEAM, Team, is_scope
+from tl_passes_std.tile.bulk import Engine, Transfer
+from tl_passes_std.tile.elementwise import span_of
+from tl_passes_std.tile.slots import MAX_STAGES, spare_bytes
+from tl_passes_std.tree import (
+    allocate,
+    allocations,
+    annotate,
+    bodies,
+    footprint,
+    is_parallel,
+    map_statements,
+    map_teamwise,
+    rebuilt,
+    walk,
+    without,
+)
+
+
+def _stored(stmt: Stmt) -> tuple[TensorRegion, TensorRegion, str] | None:
+    """The tensor, the tile and the op, if `stmt` stores or adds a tile to global memory."""
+    op = op_of(stmt)
+    if op is not ops.COPY and op is not ops.TILE_ATOMIC:
+        return None
+    call = stmt.value
+    tile, tensor = call.args[:2] if op is ops.COPY else (call.args[1], call.args[0])
+    if not isinstance(tile, TensorRegion) or scope_of(tensor.source) != Scope.GLOBAL or call.attrs.get("disable_tma"):
+        return None
+    if op is ops.COPY:
+        return tensor, tile, "store"
+    return (tensor, tile, call.attrs["op"]) if call.attrs["order"] == "relaxed" else None
+
+
+class _Stores:
+    """Decides which stores the engine may take."""
+
+    def __init__(self, func: PrimFunc, ctx: Context) -> None:
+        self.launch, self.ctx = Launch.of(func), ctx
+        self.engine = Engine(self.launch, ctx, Facts(func))
+        self.effects = effects_of(self.launch.body)
+        calls = find(self.launch.body, Call)
+        self.has_background_gemm = any(map(runs_in_background, calls))
+        self.publishes = bool(self.effects.ops & {ops.SYNC_GRID, ops.EXTERN}) or any(
+            call.attrs["order"] != "relaxed" for call in calls if op_of(call) in (ops.ATOMIC, ops.TILE_ATOMIC)
+        )
+
+    def wanted(self, stmt: Stmt) -> bool:
+        return self.has_background_gemm or bool(stmt.value.attrs.get("use_tma"))
+
+    def plan(self, tensor: TensorRegion, tile: TensorRegion, op: str) -> Transfer | str:
+        transfer = self.engine.plan(tensor, tile)
+        if isinstance(transfer, str):
+            return transfer
+        record, facts, target = self.engine.record, self.engine.facts, tensor.source
+        assert record is not None
+        if op != "store" and (op, dtype_of(target)) not in record.reductions:
+            return f"the engine has no {op} for {dtype_of(target)}"
+        if any(facts.bounds(start)[0] < 0 for start in starts_of(tensor)):
+            return "it may start before the tensor"
+        if facts.divisor(target.ty.shape[-1]) * itemsize(dtype_of(target)) % record.global_alignment:
+            return f"the rows of {target.name} may end within {record.global_alignment} bytes"
+        shared = sum(access.buffer.same_as(target) for access in self.effects.accesses) > 1
+        if shared or self.publishes or self.ctx.variant.overlapping:
+            return f"other accesses to {target.name} might have to wait for it"
+        return transfer
+
+
+def stage_accumulators(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    if MAX_STAGES in ctx.options or not ctx.target.has(thread_ops.BULK_STORE):
+        return func
+    sums = {call.args[2].source for call in find(launch.body, Call) if runs_in_background(call)}
+    if not sums:
+        return func
+    stores = _Stores(func, ctx)
+    # Pipelines come first: each loaded tile is counted as often as its loop has stages, up to three.
+    spare = spare_bytes(launch.body, ctx)
+    for loop in find(launch.body, tirx.For):
+        tiles = [tile for tile in effects_of(loop).writes if scope_of(tile) == Scope.SHARED]
+        spare -= (min(max(loop.annotations.get("stages", 1), 1), 3) - 1) * sum(map(footprint, tiles))
+
+    def change(stmt: Stmt) -> Stmt | None:
+        nonlocal spare
+        found = _stored(stmt)
+        if found is None or found[1].source not in sums or any(static(n) is None for n in span_of(found[1])):
+            return None
+        tensor, part, op = found
+        staged = buffer(f"{part.source.name}_staged", span_of(part), dtype_of(tensor.source), Scope.SHARED)
+        if footprint(staged) > spare or isinstance(stores.plan(tensor, whole(staged), op), str):
+            return None
+        spare -= footprint(staged)
+        args = (whole(staged), tensor) if op == "store" else (tensor, whole(staged))
+        onward = op_of(stmt).stmt(*args, span=stmt.span, **attrs_of(stmt.value))  # type: ignore[union-attr]
+        return sequence([allocate(staged, stmt.span), ops.COPY.stmt(part, whole(staged), span=stmt.span), onward])
+
+    return launch.into(func, body=map_statements(launch.body, change))
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    if not ctx.target.has(thread_ops.BULK_STORE):
+        return func
+    stores = _Stores(func, ctx)
+    engine, sources = stores.engine, dict[Var, bool]()
+    repeated = {stmt for stmt, around in walk(launch.body) if any(map(_is_own_loop, around))}
+
+    def change(stmt: Stmt, team: Team) -> Stmt | None:
+        copy = ops.COPY.match(stmt)
+        if copy is not None and len(copy.args) == 3 and scope_of(copy.args[0].source) == Scope.GLOBAL:
+            transfer = engine.plan(*copy.args[:2])
+            moved = None if isinstance(transfer, str) else _load(copy, transfer, engine)
+        elif (found := _stored(stmt)) and scope_of(found[1].source) == Scope.SHARED and stores.wanted(stmt):
+            transfer = stores.plan(*found)
+            moved = None if isinstance(transfer, str) else _store(stmt, transfer, found[2], engine)
+            if moved is not None:
+                # Two stores of one block to one place must land in order.
+                sources[found[1].source] = sources.get(found[1].source, True) and (
+                    stmt not in repeated or found[2] != "store"
+                )
+        else:
+            return None
+        if isinstance(transfer, str):
+            ctx.note(stmt.span, "copy", f"not by {engine.record and engine.record.name}: {transfer}")
+            return None
+        engine.layouts[transfer.tile.source] = transfer.layout
+        ctx.note(stmt.span, "copy", f"by {engine.record and engine.record.name}, in {transfer.boxes} boxes")
+        return when(_leader(team), moved, stmt.span)
+
+    launch = replace(launch, body=annotate(map_teamwise(launch, change), "layout", engine.layouts))
+    if sources:
+        lasting = [stmt for tile, stmt in allocations(launch.body).items() if tile in sources]
+        body = without(launch.body, lambda stmt: isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in sources)
+        launch = replace(
+            launch, body=sequence([*lasting, _with_waits(body, Team(launch.thread, launch.threads), sources)])
+        )
+    return launch.into(func, host=launch.host + engine.maps)
+
+
+def _is_own_loop(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.For | tirx.While) and not (isinstance(stmt, tirx.For) and "blocks" in stmt.annotations)
+
+
+def _leader(team: Team) -> Expr:
+    return tirx.EQ(team.thread, expr(0))
+
+
+def _load(copy: Call, transfer: Transfer, engine: Engine) -> Stmt:
+    barrier, span = copy.args[2], copy.span
+
+    def move(first: TensorRegion, *place: Expr) -> Stmt:
+        return thread_ops.BULK_LOAD.stmt(first, barrier, *place, span=span, multicast=0)
+
+    expect = thread_ops.BARRIER_EXPECT.stmt(barrier, transfer.bytes, span=span, arrive=False)
+    return sequence([expect, engine.each_box(transfer, move, span)])
+
+
+def _store(stmt: Stmt, transfer: Transfer, op: str, engine: Engine) -> Stmt:
+    moves = engine.each_box(transfer, lambda *args: thread_ops.BULK_STORE.stmt(*args, span=stmt.span, op=op), stmt.span)
+    return sequence([moves, thread_ops.BULK_COMMIT.stmt(span=stmt.span)])
+
+
+def _with_waits(body: Stmt, team: Team, sources: dict[Var, bool]) -> Stmt:
+    """`body` with a wait before each write to a tile that its own team's stores read, and at its end."""
+    own = {
+        call.args[0].source
+        for stmt, around in walk(body)
+        if (call := thread_ops.BULK_STORE.match(stmt)) is not None
+        and not any(is_scope(outer, TEAM) for outer in around)
+    }
+    tiles = [tile for tile in sources if tile in own]
+
+    def wait(reading: list[Var], stmt: Stmt) -> Stmt:
+        done = thread_ops.BULK_WAIT.stmt(span=stmt.span, pending=0, reads_only=all(sources[t] for t in reading))
+        touch = thread_ops.TOUCH.stmt(*map(whole, reading), span=stmt.span, access="r" * len(reading))
+        return when(_leader(team), sequence([done, touch]), stmt.span)
+
+    def change(stmt: Stmt) -> Stmt | None:
+        if is_scope(stmt, TEAM):
+            return rebuilt(stmt, [_with_waits(stmt.body, team.within(stmt), sources)])
+        inner = [part for part, _ in walk(stmt)]
+        stores_here = [part for part in inner if thread_ops.BULK_STORE.matches(part)]
+        has_team = any(is_scope(part, TEAM) for part in inner)
+        if bodies(stmt) and not is_parallel(stmt) and (has_team or (stores_here and not _is_store(stmt))):
+            return None
+        effects = effects_of(stmt)
+        written = [tile for tile in tiles if tile in effects.writes or (stores_here and not sources[tile])]
+        return sequence([wait(written, stmt), stmt]) if written else stmt
+
+    body = map_statements(body, change)
+    return sequence([body, wait(tiles, statements(body)[-1])]) if tiles else body
+
+
+def _is_store(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.IfThenElse) and bool(
+        thread_ops.BULK_COMMIT.matches(statements(stmt.then_case)[-1:] and statements(stmt.then_case)[-1])
+    )

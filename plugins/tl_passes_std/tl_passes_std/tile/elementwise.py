@@ -1,0 +1,68 @@
+"""Copies, fills and atomics on regions, as loops over their elements."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tvm.ir import Call, Expr, TensorRegion
+from tvm.tirx import ForKind, Stmt
+
+from tl_core.ir import ops
+from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.nodes import Index, cast, expr, extents_of, load, region, sequence, starts_of, static, store
+from tl_core.ir.op import op_of
+from tl_passes_std.tree import Parallel, counted
+
+
+def span_of(part: TensorRegion) -> list[Index]:
+    """A region's extents, without those of 1."""
+    return [extent for extent in extents_of(part) if static(extent) != 1]
+
+
+def element(part: TensorRegion, steps: Sequence[Index]) -> list[Expr]:
+    """The indices of an element, given its position along each axis of `span_of(part)`."""
+    remaining = iter(steps)
+    return [
+        plus(start, 0 if static(size) == 1 else next(remaining))
+        for start, size in zip(starts_of(part), extents_of(part))
+    ]
+
+
+def plus(start: Expr, step: Index) -> Expr:
+    dtype = max(dtype_of(start), dtype_of(expr(step)))
+    return cast(start, dtype) + cast(expr(step), dtype)
+
+
+def step_of(call: Call) -> tuple[list[Index], Callable[[Sequence[Index]], Stmt]]:
+    """The extents of an op, and what it does at one position."""
+    source, destination = call.args[:2] if op_of(call) is ops.COPY else (call.args[1], call.args[0])
+    tile = destination.source
+
+    def step(at: Sequence[Index]) -> Stmt:
+        value = load(source.source, element(source, at)) if isinstance(source, TensorRegion) else source
+        value, indices = cast(value, dtype_of(tile)), element(destination, at)
+        if op_of(call) is ops.TILE_ATOMIC:
+            attrs = {key: call.attrs[key] for key in ("op", "order")}
+            return ops.ATOMIC.stmt(region(tile, indices), value, span=call.span, **attrs)
+        return store(tile, indices, value, call.span)
+
+    return span_of(destination), step
+
+
+def as_parallel(call: Call, **annotations: Any) -> Stmt:
+    return Parallel.over(
+        *step_of(call), call.span, label=call.op.name.split(".")[1].replace("tile_", ""), **annotations
+    )
+
+
+def per_thread(call: Call) -> Stmt:
+    extents, step = step_of(call)
+
+    def nest(at: list[Index]) -> Stmt:
+        if len(at) == len(extents):
+            return step(at)
+        extent = extents[len(at)]
+        kind = ForKind.VECTORIZED if len(at) == len(extents) - 1 else ForKind.UNROLLED
+        kind = kind if static(extent) is not None else ForKind.SERIAL
+        return counted("e", extent, lambda index: nest([*at, index]), kind, span=call.span)
+
+    return sequence([nest([])])

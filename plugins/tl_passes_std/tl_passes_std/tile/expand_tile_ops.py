@@ -1,0 +1,253 @@
+"""Rewrites tile ops as parallel loops of constant size, so that one lowering serves them all."""
+
+import math
+from collections.abc import Callable
+
+from tvm import tirx
+from tvm.ir import Call, Expr, TensorLoad, TensorRegion, Var
+from tvm.tirx import ForKind, PrimFunc, Stmt
+
+from tl_core.ir import ops
+from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import (
+    Index,
+    Scope,
+    buffer,
+    cast,
+    const,
+    expr,
+    extents_of,
+    find,
+    load,
+    loop,
+    region,
+    scope_of,
+    sequence,
+    shape_of,
+    starts_of,
+    static,
+    store,
+    substitute,
+    when,
+    whole,
+)
+from tl_core.ir.op import Op, op_of, with_args
+from tl_core.pipeline import Context
+from tl_passes_std import marks
+from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.analysis.linear import mentions
+from tl_passes_std.folds import FOLDS, Partial, working_dtype
+from tl_passes_std.gemm_plan import GemmPlan, Operand, operands, plan_of, runs_in_background
+from tl_passes_std.marks import Team
+from tl_passes_std.tile.elementwise import as_parallel, element, span_of
+from tl_passes_std.tree import Parallel, allocate, counted, is_parallel, map_statements, map_teamwise
+
+_MASKED_LIMIT = 4096
+"""A loop of run-time size that cannot pass this many steps is run at that size, under a mask."""
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch, facts = Launch.of(func), Facts(func)
+
+    def expand(stmt: Stmt) -> Stmt | None:
+        rule = _RULES.get(op_of(stmt)) if isinstance(stmt, tirx.Evaluate) else None  # type: ignore[arg-type]
+        return rule(stmt.value, ctx, facts) if rule else None
+
+    launch = Launch.of(launch.into(func, body=_with_reducers(map_statements(launch.body, expand))))
+    sized = map_teamwise(
+        launch, lambda stmt, team: _sized(Parallel.of(stmt), team, facts) if is_parallel(stmt) else None
+    )
+    return launch.into(func, body=sized)
+
+
+def _elementwise(call: Call, ctx: Context, facts: Facts) -> Stmt:
+    before, args = [], list(call.args)
+    source = int(op_of(call) is not ops.COPY)
+    value, destination = args[source], args[1 - source].source
+    if not isinstance(value, TensorRegion):
+        if find(value, TensorLoad):
+            args[source] = Var("value", value.ty)
+            before.append(tirx.Bind(args[source], value, call.span))
+    elif _may_alias(value.source, destination, ctx):
+        sizes = span_of(value)
+        room = [min(facts.bounds(size)[1], _MASKED_LIMIT) if static(size) is None else size for size in sizes]
+        if all(facts.bounds(size)[1] <= limit for size, limit in zip(sizes, room)):
+            held = buffer(f"{value.source.name}_held", room or [1], dtype_of(value.source), Scope.FRAGMENT)
+            args[source] = region(held, [0] * len(room or [1]), sizes or [1])
+            before += [allocate(held, call.span), as_parallel(ops.COPY(value, args[source], span=call.span))]
+    # A barrier's arrivals come from this team, after the copy.
+    settle = ops.SYNC_THREADS.stmt(span=call.span) if len(args) == 3 else None
+    return sequence([*before, as_parallel(with_args(call, args[:2])), settle])
+
+
+def _may_alias(a: Var, b: Var, ctx: Context) -> bool:
+    return a.same_as(b) or (ctx.variant.overlapping and scope_of(a) == scope_of(b) == Scope.GLOBAL)
+
+
+def _position(part: TensorRegion, axis: int) -> int | None:
+    """Where an axis of a region stands in `span_of(part)`."""
+    extents = extents_of(part)
+    return None if extents[axis] == 1 else sum(extent != 1 for extent in extents[:axis])
+
+
+def _reduce(call: Call, ctx: Context, facts: Facts) -> Stmt:
+    (source, destination), span, op = call.args, call.span, call.attrs["op"]
+    folded, dtype = _position(source, call.attrs["axis"]), dtype_of(destination.source)
+    fold = {"abssum": "add", "absmax": "max"}.get(op, op)
+
+    def kept(items: list) -> list:
+        return [item for position, item in enumerate(items) if position != folded]
+
+    partial = Partial(destination.source.name, kept(span_of(source)), dtype, fold, span)
+
+    def gather(at: list[Var]) -> Stmt:
+        value = cast(load(source.source, element(source, at)), partial.dtype)
+        return partial.update(kept(at), value if op == fold else ops.MATH["abs"](value, dtype=partial.dtype), span)
+
+    def deliver(at: list[Var], value: Expr) -> Stmt:
+        indices = element(destination, at)
+        if not call.attrs["clear"]:
+            value = FOLDS[fold](cast(load(destination.source, indices), partial.dtype), value)
+        return store(destination.source, indices, cast(value, dtype), span)
+
+    return sequence([partial.declare(), Parallel.over(span_of(source), gather, span), partial.finish(deliver, span)])
+
+
+def _scan(call: Call, ctx: Context, facts: Facts) -> Stmt:
+    """In shared memory: each round folds in the element twice as far back as the last round did."""
+    (source, destination), span = call.args, call.span
+    shape, axis = span_of(source) or [1], _position(source, call.attrs["axis"])
+    dtype, fold = working_dtype(dtype_of(destination.source)), FOLDS[call.attrs["op"]]
+    running = buffer("running", shape, dtype, Scope.SHARED)
+    steps = [allocate(running, span), as_parallel(ops.COPY(source, whole(running), span=span))]
+    if axis is not None:
+        length, direction = shape[axis], 1 if call.attrs["reverse"] else -1
+        updated = buffer("updated", shape, dtype, Scope.FRAGMENT)
+
+        def one_round(number: Index) -> Stmt:
+            def step(at: list[Var]) -> Stmt:
+                back = [*at[:axis], at[axis] + direction * (expr(1) << number), *at[axis + 1 :]]
+                inside = back[axis] < length if direction > 0 else back[axis] >= 0
+                own = load(running, at)
+                return store(
+                    updated, at, ops.IF_THEN_ELSE(inside, fold(load(running, back), own), own, dtype=dtype), span
+                )
+
+            write_back = as_parallel(ops.COPY(whole(updated), whole(running), span=span))
+            return sequence([allocate(updated, span), Parallel.over(shape, step, span), write_back])
+
+        steps.append(counted("round", (length - 1).bit_length(), one_round, span=span))
+    return sequence([*steps, as_parallel(ops.COPY(whole(running), destination, span=span))])
+
+
+def _gemm(call: Call, ctx: Context, facts: Facts) -> Stmt | None:
+    if runs_in_background(call):
+        return None
+    (a, b), (c, clear), span, plan = operands(call), call.args[2:], call.span, plan_of(call)
+    dtype = dtype_of(c.source)
+    start = when(clear, as_parallel(ops.FILL(c, const(0, dtype), span=span)), span)
+    if plan is not None:
+        steps = -(-a.size[1] // plan.depth)
+        return sequence([start, counted("k", steps, lambda step: _multiply(call, plan, (a, b), step), span=span)])
+
+    def multiply_add(k: Index) -> Stmt:
+        def step(at: list[Var]) -> Stmt:
+            x, y = (cast(load(side.region.source, side.element(outer, k)), dtype) for side, outer in zip((a, b), at))
+            return store(c.source, at, tirx.Add(load(c.source, at), tirx.Mul(x, y)), span)
+
+        return Parallel.over(shape_of(c.source), step, span)
+
+    return sequence([start, counted("k", a.size[1], multiply_add, ForKind.UNROLLED, span=span, factor=4)])
+
+
+def _multiply(gemm: Call, plan: GemmPlan, sides: tuple[Operand, Operand], step: Index) -> Stmt:
+    """Brings one instruction's depth of each operand into registers, padded with zeros, and multiplies."""
+    span, out, pieces = gemm.span, [], []
+    for side, dtype, operand in zip((0, 1), (plan.instruction.a_dtype, plan.instruction.b_dtype), sides):
+        source, layout = operand.region.source, plan.operand(side, plan.depth)
+        piece = buffer(f"{source.name}_piece", layout.shape, dtype, Scope.FRAGMENT)
+
+        def fetch(at: list[Var], operand: Operand = operand, piece: Var = piece) -> Stmt:
+            k, dtype = step * plan.depth + at[1], dtype_of(piece)
+            value = cast(load(operand.region.source, operand.element(at[0], k)), dtype)
+            if operand.size[1] % plan.depth:
+                value = ops.IF_THEN_ELSE(k < operand.size[1], value, const(0, dtype), dtype=dtype)
+            return store(piece, at, value, span)
+
+        out += [
+            allocate(piece, span, layout=layout),
+            Parallel.over(layout.shape, fetch, span, layout=layout, label="gemm"),
+        ]
+        pieces.append(whole(piece))
+    return sequence([*out, marks.MULTIPLY.stmt(*pieces, gemm.args[2], span=span, plan=plan)])
+
+
+_RULES: dict[Op, Callable[[Call, Context, Facts], Stmt | None]] = {
+    ops.COPY: _elementwise,
+    ops.FILL: _elementwise,
+    ops.TILE_ATOMIC: _elementwise,
+    ops.REDUCE: _reduce,
+    ops.SCAN: _scan,
+    ops.GEMM: _gemm,
+}
+
+
+def _with_reducers(body: Stmt) -> Stmt:
+    """Gathers the atomic updates of a fragment in a partial one, which `FINALIZE_REDUCER` folds in."""
+    partials = {
+        tile: Partial(tile.name, shape_of(tile), dtype_of(tile), call.attrs["op"], call.span)
+        for call in find(body, Call)
+        if ops.ATOMIC.matches(call) and scope_of(tile := call.args[0].source) == Scope.FRAGMENT
+    }
+
+    def change(stmt: Stmt) -> Stmt | None:
+        if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in partials:
+            return sequence([stmt, partials[stmt.buffer].declare()])
+        if (update := ops.ATOMIC.match(stmt)) is not None and update.args[0].source in partials:
+            return partials[update.args[0].source].update(starts_of(update.args[0]), update.args[1], stmt.span)
+        if (finalize := ops.FINALIZE_REDUCER.match(stmt)) is None:
+            return None
+        tile = finalize.args[0].source
+        if (partial := partials.get(tile)) is None:
+            return sequence([])
+
+        def deliver(at: list[Var], value: Expr) -> Stmt:
+            total = FOLDS[partial.op](cast(load(tile, at), partial.dtype), value)
+            return store(tile, at, cast(total, dtype_of(tile)), stmt.span)
+
+        return sequence([partial.finish(deliver, stmt.span), partial.reset()])
+
+    return map_statements(body, change)
+
+
+def _sized(nest: Parallel, team: Team, facts: Facts) -> Stmt:
+    """A loop of run-time size, as one of constant size under a mask, repeated if there is no bound on the size."""
+    if any(static(extent) is not None and extent <= 0 for extent in nest.extents):
+        return sequence([])
+    body, extents, names, repeats = nest.body, list(nest.extents), list(nest.vars), []
+    for axis, (var, extent) in enumerate(zip(nest.vars, nest.extents)):
+        if static(extent) is not None:
+            continue
+        rooms = [
+            size
+            for access in effects_of(nest.body).accesses
+            if scope_of(access.buffer) == Scope.FRAGMENT
+            for size, index in zip(shape_of(access.buffer), access.node.indices)
+            if index.same_as(var) or (isinstance(index, tirx.Add) and mentions(index, {var}))
+        ]
+        names[axis], most = Var(var.name, "int32"), min([facts.bounds(extent)[1], *([max(rooms)] if rooms else [])])
+        index = cast(names[axis], dtype_of(var))
+        if not rooms and most > _MASKED_LIMIT:
+            others = math.prod(size for size in extents if static(size) is not None)
+            most = max(4 * team.size // others, 1) if axis == len(extents) - 1 or others < team.size else 1
+            chunk = Var(f"{var.name}_chunk", var.ty)
+            repeats.append((chunk, (extent + (most - 1)) // most))
+            index = chunk * most + index
+        extents[axis] = max(most, 1)
+        body = when(index < extent, substitute(body, {var: index}), nest.span)
+    stmt = nest.stmt(vars=tuple(names), extents=tuple(extents), body=body)
+    for chunk, count in reversed(repeats):
+        stmt = loop(chunk, count, stmt, span=nest.span)
+    return stmt

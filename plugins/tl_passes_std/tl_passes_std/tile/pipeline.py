@@ -1,0 +1,153 @@
+"""Starts the loads of a `T.Pipelined` loop in earlier steps, using the block's own threads.
+
+With asynchronous copies, a tile becomes a ring of slots, and each step loads the slot that the step
+before it read. Without them, the next step's tile waits in registers.
+"""
+
+from tvm import tirx
+from tvm.ir import Expr, Var
+from tvm.tirx import ForKind, PrimFunc, Stmt
+
+from tl_core.ir import ops, thread_ops
+from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import (
+    Scope,
+    buffer,
+    find,
+    scope_of,
+    sequence,
+    shape_of,
+    statements,
+    substitute,
+    variables,
+    when,
+    whole,
+    with_body,
+)
+from tl_core.ir.op import Level
+from tl_core.pipeline import Context
+from tl_passes_std import marks
+from tl_passes_std.analysis.facts import at
+from tl_passes_std.analysis.tile_loads import TileLoad, loaded_tile, tile_loads
+from tl_passes_std.tile.slots import in_slots, layout_with_slots, spare_bytes, stage_limit, with_slots
+from tl_passes_std.tree import allocate, counted, defined_in, footprint, fresh, layouts_in, map_statements, walk
+
+_ORDERING = {ops.SYNC_GRID, ops.EXTERN, ops.BARRIER_WAIT, ops.NAMED_SYNC}
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    if not any(_stages(loop) > 1 for loop in find(launch.body, tirx.For)):
+        return func
+    movable = {load.stmt: load for loads in tile_loads(launch.body).values() for load in loads}
+    pinned, deepest = layouts_in(launch.body), launch.settings.get("stages", 0)
+
+    def change(loop: Stmt) -> Stmt | None:
+        nonlocal deepest
+        if _stages(loop) < 2 or any(_stages(inner) > 1 for inner, _ in walk(loop.body)):
+            return None
+        loads = {}
+        for stmt in statements(loop.body):
+            if (tile := loaded_tile(stmt)) is not None:
+                early = _detached(movable.get(stmt), loop, ctx)
+                if isinstance(early, str):
+                    ctx.note(stmt.span, "copy", f"not pipelined: {early}")
+                else:
+                    loads[tile] = (stmt, early)
+        if not loads or stage_limit(ctx) < 2:
+            return None
+        in_place = [stmt for stmt, _ in loads.values()]
+        rest = sequence(stmt for stmt in statements(loop.body) if not any(stmt.same_as(own) for own in in_place))
+        early = {tile: stmt for tile, (_, stmt) in loads.items()}
+        fitting = spare_bytes(launch.body, ctx, early) // sum(map(footprint, early))
+        depth = min(_stages(loop), stage_limit(ctx), max(fitting, 2))
+        if ctx.target.has(thread_ops.ASYNC_COPY) and any(map(_can_be_asynchronous, early.values())):
+            deepest, how = max(deepest, depth), f"through a ring of {depth} slots"
+            result = _through_ring(loop, rest, early, depth, pinned)
+        else:
+            how, result = "through registers, one step ahead", _through_registers(loop, rest, early)
+        for stmt in in_place:
+            ctx.note(stmt.span, "copy", f"pipelined {how}")
+        return result
+
+    body = map_statements(launch.body, change)
+    return launch.into(func, body=body, settings={**launch.settings, "stages": deepest})
+
+
+def _stages(stmt: Stmt) -> int:
+    return int(stmt.annotations.get("stages", 0)) if isinstance(stmt, tirx.For) else 0
+
+
+def _detached(load: TileLoad | None, loop: tirx.For, ctx: Context) -> Stmt | str:
+    """A load as a statement that needs nothing of the loop but its index, or why there is none."""
+    if load is None:
+        return "the tile is written elsewhere too, or read where an earlier step's value could show"
+    parts, stmt = statements(loop.body), load.stmt
+    if sum(load.tile.same_as(loaded_tile(part)) for part in parts) > 1:
+        return "the tile is loaded twice in one step"
+    for name in reversed(parts):
+        if isinstance(name, tirx.Bind) and all(op.level is Level.PURE for op in effects_of(name).ops):
+            stmt = substitute(stmt, {name.var: name.value})
+    inside, sources = effects_of(loop.body), effects_of(stmt).reads
+    if sources & inside.writes or variables(stmt) & (set(defined_in(loop.body)) - set(defined_in(stmt)) - {load.tile}):
+        return "what it loads, or from where, depends on the loop's own work"
+    orders = any(call.attrs["order"] != "relaxed" for call in find(loop.body, tirx.Expr) if ops.ATOMIC.matches(call))
+    if orders or inside.ops & _ORDERING:
+        return "the loop synchronises with other blocks or warps"
+    if ctx.variant.overlapping and any(scope_of(written) == Scope.GLOBAL for written in inside.writes):
+        return "the loop writes a tensor that may overlap the source"
+    return stmt
+
+
+def _can_be_asynchronous(load: Stmt) -> bool:
+    effects = effects_of(load)
+    (tile,) = effects.writes
+    return any(dtype_of(source) == dtype_of(tile) and source.ty.data_alignment >= 4 for source in effects.reads)
+
+
+def _through_ring(loop: tirx.For, rest: Stmt, loads: dict[Var, Stmt], depth: int, pinned: dict) -> Stmt:
+    step, span = loop.loop_var, loop.span
+    rings = {tile: with_slots(tile, depth) for tile in loads}
+
+    def start(number: Expr) -> Stmt:
+        places = {tile: (ring, step % depth) for tile, ring in rings.items()}
+        copies = at(in_slots(fresh(sequence(loads.values())), places), {step: number})
+        started = when(loop.extent > number, marks.scope(marks.ASYNC, copies, span), span)
+        return sequence([started, thread_ops.ASYNC_COMMIT.stmt(span=span)])
+
+    layouts = {tile: {"layout": layout_with_slots(pinned[tile], depth)} for tile in loads if tile in pinned}
+    regions = [whole(ring) for ring in rings.values()]
+    body = [
+        thread_ops.ASYNC_WAIT.stmt(span=span, pending=depth - 2),
+        thread_ops.ENGINE_FENCE.stmt(span=span) if layouts else None,
+        ops.SYNC_THREADS.stmt(span=span),
+        start(step + (depth - 1)),
+        in_slots(rest, {tile: (ring, step % depth) for tile, ring in rings.items()}),
+    ]
+    return sequence(
+        [
+            *(allocate(ring, span, **layouts.get(tile, {})) for tile, ring in rings.items()),
+            thread_ops.TOUCH.stmt(*regions, span=span, access="w" * len(regions)),
+            counted(step.name, depth - 1, start, ForKind.UNROLLED, span=span),
+            with_body(loop, sequence(body), rolled=True),
+            thread_ops.ASYNC_WAIT.stmt(span=span, pending=0),
+            thread_ops.TOUCH.stmt(*regions, span=span, access="r" * len(regions)),
+        ]
+    )
+
+
+def _through_registers(loop: tirx.For, rest: Stmt, loads: dict[Var, Stmt]) -> Stmt:
+    step, span = loop.loop_var, loop.span
+    waiting = {tile: buffer(f"{tile.name}_next", shape_of(tile), dtype_of(tile), Scope.FRAGMENT) for tile in loads}
+
+    def start(number: Expr | int) -> Stmt:
+        copies = at(substitute(fresh(sequence(loads.values())), waiting), {step: number})
+        return when(loop.extent > number, copies, span)
+
+    arrivals = [ops.COPY.stmt(whole(waiting[tile]), whole(tile), span=load.span) for tile, load in loads.items()]
+    own = [stmt for stmt in statements(rest) if isinstance(stmt, tirx.AllocBuffer)]
+    work = [stmt for stmt in statements(rest) if not isinstance(stmt, tirx.AllocBuffer)]
+    body = with_body(loop, sequence([*own, *arrivals, start(step + 1), *work]), rolled=True)
+    return sequence([*(allocate(tile, span) for tile in waiting.values()), start(0), body])

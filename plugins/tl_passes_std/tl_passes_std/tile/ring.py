@@ -1,0 +1,90 @@
+"""A ring of slots that a producer fills with the copy engine and consumers drain."""
+
+from collections.abc import Sequence
+
+from tvm import tirx
+from tvm.ir import Expr, Span, TensorRegion, Var
+from tvm.tirx import PrimFunc, Stmt
+
+from tl_core.ir import ops, thread_ops
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import Scope, buffer, cast, const, expr, region, sequence, when
+from tl_core.pipeline import Context
+from tl_passes_std import marks
+from tl_passes_std.marks import Team
+from tl_passes_std.tree import Cell, allocate, map_teamwise
+
+
+class Ring:
+    """Slot n % depth carries the nth load. Its barrier "full" ends a phase when the load has landed, and
+    "empty" when each consumer warp, of each block that shares the load, has given the slot back.
+    """
+
+    def __init__(self, tiles: Sequence[Var], depth: int, blocks: int, warps: int, span: Span | None) -> None:
+        name = "_".join(tile.name for tile in tiles)
+        self.depth, self.blocks, self.warps, self.span = depth, blocks, warps, span
+        self.full, self.empty = (
+            buffer(f"{name}_{role}", [depth], "uint64", Scope.SHARED) for role in ("full", "empty")
+        )
+        self.filled, self.taken, self.freed = (
+            Cell(f"{name}_{role}", "uint32") for role in ("filled", "taken", "freed")
+        )
+        self.slot = Cell(f"{name}_slot", "int32")
+        """The one that consumers read now."""
+
+    def __repr__(self) -> str:
+        return self.full.name.removesuffix("_full")
+
+    def allocations(self) -> list[Stmt]:
+        arrivals = {self.full: 1, self.empty: self.warps * self.blocks}
+        return [allocate(barrier, self.span, arrivals=[count] * self.depth) for barrier, count in arrivals.items()]
+
+    def consumer_state(self) -> list[Stmt]:
+        return [cell.declare(0, self.span) for cell in (self.taken, self.freed, self.slot)]
+
+    def slot_of(self, counter: Cell) -> Expr:
+        return cast(tirx.Mod(counter.value, const(self.depth, "uint32")), "int32")
+
+    def barrier(self, barriers: Var, counter: Cell) -> TensorRegion:
+        return region(barriers, [self.slot_of(counter)])
+
+    def _parity(self, counter: Cell) -> Expr:
+        return cast(tirx.Div(counter.value, const(self.depth, "uint32")), "int32") & 1
+
+    def _advance(self, counter: Cell) -> Stmt:
+        return counter.set(counter.value + const(1, "uint32"), self.span)
+
+    def fill(self, size: int, loads: Sequence[Stmt]) -> Stmt:
+        """The producer's side. Its first lap waits for nothing, as a new barrier's earlier phase counts as ended."""
+        free = ops.BARRIER_WAIT.stmt(
+            self.barrier(self.empty, self.filled), self._parity(self.filled) ^ 1, span=self.span
+        )
+        expect = thread_ops.BARRIER_EXPECT.stmt(self.barrier(self.full, self.filled), size, span=self.span, arrive=True)
+        return sequence([free, expect, *loads, self._advance(self.filled)])
+
+    def acquire(self, span: Span | None) -> Stmt:
+        landed = ops.BARRIER_WAIT.stmt(self.barrier(self.full, self.taken), self._parity(self.taken), span=span)
+        return sequence([landed, self.slot.set(self.slot_of(self.taken), span), self._advance(self.taken)])
+
+    def release(self, lane: Expr, span: Span | None) -> Stmt:
+        block = [lane] if self.blocks > 1 else []
+        arrive = ops.BARRIER_ARRIVE.stmt(self.barrier(self.empty, self.freed), *block, span=span)
+        return sequence([when(lane < expr(self.blocks), arrive, span), self._advance(self.freed)])
+
+
+def expand(func: PrimFunc, ctx: Context) -> PrimFunc:
+    """The pass that spells out `ACQUIRE` and `RELEASE`."""
+    launch = Launch.of(func)
+    if not launch.settings.get("specialized"):
+        return func
+
+    def change(stmt: Stmt, team: Team) -> Stmt | None:
+        if (call := marks.ACQUIRE.match(stmt)) is not None:
+            return call.attrs["ring"].acquire(stmt.span)
+        if (call := marks.RELEASE.match(stmt)) is not None:
+            # One lane speaks for its warp, so the others must be done with their own reads.
+            settle = ops.SYNC_WARP.stmt(span=stmt.span) if call.attrs["read_by_threads"] else None
+            return sequence([settle, call.attrs["ring"].release(team.thread % ctx.target.lanes, stmt.span)])
+        return None
+
+    return launch.into(func, body=map_teamwise(launch, change))

@@ -1,0 +1,205 @@
+"""Chooses each gemm's instruction, and pins the layouts that it needs.
+
+An operand that cannot be used where it is goes through a temporary. With no fitting instruction the gemm
+keeps no plan, and becomes ordinary multiply-adds.
+"""
+
+from dataclasses import replace
+
+from tvm.ir import Call, TensorRegion, Var
+from tvm.tirx import PrimFunc, Stmt
+
+from tl_core.backend.instructions import Mma, SharedMma
+from tl_core.ir import ops
+from tl_core.ir.dtypes import bits, dtype_of, is_float
+from tl_core.ir.launch import Launch
+from tl_core.ir.layouts import Layout, SharedLayout
+from tl_core.ir.nodes import (
+    Scope,
+    buffer,
+    cast,
+    extents_of,
+    find,
+    is_whole,
+    load,
+    scope_of,
+    sequence,
+    starts_of,
+    static,
+    store,
+    whole,
+)
+from tl_core.ir.op import with_args
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.analysis.tables import divisors
+from tl_passes_std.gemm_plan import GemmPlan, Operand, operands
+from tl_passes_std.marks import Team
+from tl_passes_std.panels import panel_layouts, row_group
+from tl_passes_std.tree import Parallel, allocate, annotate, map_teamwise
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    gemms = [call for call in find(launch.body, Call) if ops.GEMM.matches(call)]
+    if not gemms:
+        return func
+    chained = any(scope_of(gemm.args[0].source) == Scope.FRAGMENT for gemm in gemms)
+    selector = _Selector(ctx, Facts(func), chained)
+    body = map_teamwise(
+        launch, lambda stmt, team: selector.select(stmt.value, team) if ops.GEMM.matches(stmt) else None
+    )
+    return launch.into(func, body=annotate(body, "layout", selector.pinned))
+
+
+def _accumulator(dtype: str) -> str:
+    return dtype if bits(dtype) >= 32 else "float32" if is_float(dtype) else "int32"
+
+
+def _holds_exactly(wide: str, narrow: str) -> bool:
+    if bits(narrow) <= 8 and is_float(narrow):
+        return wide in (narrow, "bfloat16", "float32") or (wide == "float16" and "e8m0" not in narrow)
+    return wide == narrow or (bits(narrow) == 4 and wide == "int8")
+
+
+class _Selector:
+    def __init__(self, ctx: Context, facts: Facts, chained: bool) -> None:
+        self.ctx, self.facts = ctx, facts
+        self.chained = chained
+        """Whether some gemm feeds another, which is free only when each group owns whole rows."""
+        self.pinned: dict[Var, Layout | SharedLayout] = {}
+
+    def select(self, gemm: Call, team: Team) -> Stmt:
+        a, b = operands(gemm)
+        c, clear, span = gemm.args[2], gemm.args[3], gemm.span
+        shape, sums = (a.size[0], b.size[0]), _accumulator(dtype_of(c.source))
+        plan, why_not = self._from_shared(a, b, sums, team.size)
+        plan = plan or self._from_registers(gemm, a, b, sums, team.size)
+        became = str(plan) if plan else f"multiply-adds, as {self._why_plain(a, b, sums, team.size)}"
+        self.ctx.note(span, "gemm", became + (f"; {why_not}" if why_not and plan else ""))
+
+        before, after = [], []
+        aliased = any(c.source.same_as(side.region.source) for side in (a, b))
+        if aliased or not self._pin(c, sums, plan.c if plan else None):
+            sum_tile = buffer(f"{c.source.name}_sum", shape, sums, Scope.FRAGMENT)
+            before.append(allocate(sum_tile, span, **({"layout": plan.c} if plan else {})))
+            if static(clear) != 1:
+                before.append(ops.COPY.stmt(c, whole(sum_tile), span=span))
+            after.append(ops.COPY.stmt(whole(sum_tile), c, span=span))
+            c = whole(sum_tile)
+        if plan and isinstance(plan.instruction, SharedMma):
+            self._pin_panels(b, plan, 1)
+            if self._panels(a, plan, 0):
+                self._pin_panels(a, plan, 0)
+            elif not (a.k_major and self._pin(a.region, plan.instruction.a_dtype, plan.operand(0, a.size[1]))):
+                a = _in_registers(a, plan, before, gemm)
+        elif plan and a.k_major:
+            self._pin(a.region, dtype_of(a.region.source), plan.operand(0, a.size[1]))
+        attrs = {"transpose_a": not a.k_major, "wait": bool(gemm.attrs["wait"] or after)} | (
+            {"plan": plan} if plan else {}
+        )
+        call = with_args(gemm, [a.region, b.region, c, clear], **attrs)
+        return sequence([*before, ops.GEMM.stmt(*call.args, span=span, **call.attrs), *after])
+
+    def _pin(self, part: TensorRegion, dtype: str, layout: Layout | None) -> bool:
+        """Whether `part` is a whole fragment that has, or can be given, this dtype and layout."""
+        tile = part.source
+        fits = scope_of(tile) == Scope.FRAGMENT and is_whole(part) and len(part.region) == 2 and dtype_of(tile) == dtype
+        return fits and (layout is None or self.pinned.setdefault(tile, layout) == layout)
+
+    def _usable(self, record: Mma | SharedMma, sums: str) -> bool:
+        return record.c_dtype == sums and (record.option is None or self.ctx.options[record.option])
+
+    def _from_shared(self, a: Operand, b: Operand, sums: str, threads: int) -> tuple[GemmPlan | None, str]:
+        (m, k), n = a.size, b.size[0]
+        for record in self.ctx.target.records(SharedMma):
+            matches = dtype_of(b.region.source) == record.b_dtype and dtype_of(a.region.source) == record.a_dtype
+            if not (matches and self._usable(record, sums)):
+                continue
+            (height, depth), group = record.a.shape, record.a.thread_count
+            if threads % group or m % height or k % depth:
+                return None, f"{record.name} needs multiples of {group} threads, {height} rows and {depth} along k"
+            for down in reversed(divisors(threads // group)):
+                across = threads // group // down
+                widths = [width for width in record.widths if n % (across * width) == 0]
+                if m % (down * height) == 0 and widths:
+                    plan = GemmPlan(record, record.c(max(widths)), (m, n), (down, across), threads)
+                    if self._panels(b, plan, 1):
+                        return plan, ""
+            order = "" if record.transposes else ", with k along its rows (transpose_B)"
+            return None, f"{record.name} needs b to be an aligned part of a shared tile{order}"
+        return None, ""
+
+    def _panels(self, operand: Operand, plan: GemmPlan, side: int) -> list[SharedLayout]:
+        """The layouts in which the instruction could read an operand where it is."""
+        tile, record = operand.region.source, plan.instruction
+        assert isinstance(record, SharedMma)
+        if scope_of(tile) != Scope.SHARED or not (operand.k_major or record.transposes):
+            return []
+        row, column = (self.facts.divisor(start) for start in starts_of(operand.region)[-2:])
+        if row % row_group(self.ctx.target):
+            return []
+        layouts = panel_layouts(tile, self.ctx.target)
+        if operand.k_major:
+            return layouts if column % plan.depth == 0 else []
+        # An instruction starts at the edge of a panel, or stays inside one.
+        width, alone = plan.piece.shape[side], plan.piece.shape[side] == operand.size[0]
+        return [
+            layout
+            for layout in layouts
+            if (column % layout.panel == 0 and (alone or width % layout.panel == 0))
+            or (column % width == 0 and layout.panel % width == 0)
+        ]
+
+    def _pin_panels(self, operand: Operand, plan: GemmPlan, side: int) -> None:
+        tile, widest = operand.region.source, self._panels(operand, plan, side)[0]
+        earlier = self.pinned.get(tile, widest)
+        assert isinstance(earlier, SharedLayout)
+        self.pinned[tile] = min(earlier, widest, key=lambda layout: layout.panel)
+
+    def _records(self, a: Operand, b: Operand, sums: str) -> list[Mma]:
+        return [
+            record
+            for record in self.ctx.target.records(Mma)
+            if record.c_dtype == sums
+            and _holds_exactly(record.a_dtype, dtype_of(a.region.source))
+            and _holds_exactly(record.b_dtype, dtype_of(b.region.source))
+        ]
+
+    def _from_registers(self, gemm: Call, a: Operand, b: Operand, sums: str, threads: int) -> GemmPlan | None:
+        lanes, (m, k), n = self.ctx.target.lanes, a.size, b.size[0]
+        policy = "rows" if self.chained and gemm.attrs["policy"] == "square" else gemm.attrs["policy"]
+
+        def cost(plan: GemmPlan) -> tuple[float, int, int]:
+            assert isinstance(plan.instruction, Mma)
+            rows, columns = plan.block
+            work = rows * columns * -(-k // plan.depth) * plan.depth / plan.instruction.rate
+            return work, {"rows": rows, "columns": columns}.get(policy, 0), rows + columns
+
+        plans = [
+            GemmPlan(record, record.c, (m, n), (down, across), threads)
+            for record in self._records(a, b, sums)
+            if self._usable(record, sums) and threads % lanes == 0
+            for down in divisors(threads // lanes)
+            for across in divisors(threads // lanes // down)
+        ]
+        return min(plans, key=cost, default=None)
+
+    def _why_plain(self, a: Operand, b: Operand, sums: str, threads: int) -> str:
+        if not (records := self._records(a, b, sums)):
+            return f"no matrix instruction takes {dtype_of(a.region.source)} × {dtype_of(b.region.source)} to {sums}"
+        if threads % self.ctx.target.lanes:
+            return f"{threads} threads are not a whole number of warps"
+        return f"{records[0].name} would lose precision; the option {records[0].option} allows it"
+
+
+def _in_registers(a: Operand, plan: GemmPlan, before: list[Stmt], gemm: Call) -> Operand:
+    source, dtype = a.region.source, plan.instruction.a_dtype
+    held = buffer(f"{source.name}_held", a.size, dtype, Scope.FRAGMENT)
+    before.append(allocate(held, gemm.span, layout=plan.operand(0, a.size[1])))
+    before.append(
+        Parallel.over(
+            extents_of(whole(held)), lambda at: store(held, at, cast(load(source, a.element(*at)), dtype)), gemm.span
+        )
+    )
+    return replace(a, region=whole(held), k_major=True)

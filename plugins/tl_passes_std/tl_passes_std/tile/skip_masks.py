@@ -1,0 +1,95 @@
+"""Leaves out masks in the steps that need none, and initial values that a gemm can supply itself.
+
+    f[i, j] = a if mask(i, j) else b    =>    if mask holds at its worst corner: f[i, j] = a
+                                              else: as before
+
+When `a` is 0 and a gemm onto `f` comes next, that gemm is told to clear instead.
+"""
+
+import tvm_ffi
+from tvm import tirx
+from tvm.ir import Expr, Var
+from tvm.tirx import PrimFunc, Stmt
+
+from tl_core.ir import ops
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import Scope, const, is_whole, load, scope_of, sequence, shape_of, static, store, when
+from tl_core.ir.op import attrs_of
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.conditions import negation, throughout
+from tl_passes_std.analysis.facts import Facts, is_arithmetic
+from tl_passes_std.analysis.uniformity import Uniformity
+from tl_passes_std.tree import Parallel, fresh, is_parallel, map_lists
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    if ops.GEMM not in effects_of(launch.body).ops:
+        return func
+    facts, uniformity = Facts(func), Uniformity(launch)
+
+    def change(body: list[Stmt]) -> list[Stmt]:
+        for position, stmt in enumerate(body):
+            fill = ops.FILL.match(stmt)
+            if fill is not None and is_whole(fill.args[0]) and _is_zero(fill.args[1]):
+                if _leave_to_gemm(body, position, fill.args[0].source, const(True, "bool")):
+                    body[position] = sequence([])
+            elif is_parallel(stmt) and (found := _unmasked(Parallel.of(stmt), facts)):
+                test, plain = found
+                if uniformity.varies(test):
+                    continue
+                ctx.note(stmt.span, "loop", "the mask is left out of the steps in which it holds everywhere")
+                nest = Parallel.of(stmt)
+                unchanged = tvm_ffi.structural_equal(plain.value, load(plain.buffer, list(plain.indices)))
+                zeroes = _is_zero(plain.value) and is_arithmetic(test) and _covers(nest, plain)
+                if unchanged or (zeroes and _leave_to_gemm(body, position, plain.buffer, test)):
+                    body[position] = when(const(False, "bool") if static(test) else negation(test), stmt, stmt.span)
+                else:
+                    quick = fresh(nest.stmt(body=plain))
+                    body[position] = quick if static(test) else tirx.IfThenElse(test, quick, stmt, stmt.span)
+        return body
+
+    return launch.into(func, body=map_lists(launch.body, change))
+
+
+def _unmasked(nest: Parallel, facts: Facts) -> tuple[Expr, tirx.BufferStore] | None:
+    """A test that the mask picks one side everywhere, and the loop's store with only that side."""
+    step = nest.body
+    if not (isinstance(step, tirx.BufferStore) and scope_of(step.buffer) == Scope.FRAGMENT):
+        return None
+    if (choice := ops.IF_THEN_ELSE.match(step.value)) is not None:
+        mask, kept, dropped = choice.args
+    elif isinstance(step.value, tirx.Select):
+        mask, kept, dropped = step.value.condition, step.value.true_value, step.value.false_value
+    else:
+        return None
+    if isinstance(kept, tirx.FloatImm) and not _is_zero(kept):
+        mask, kept = negation(mask), dropped
+    if not is_arithmetic(mask) or any(static(extent) is None for extent in nest.extents):
+        return None
+    test = throughout(mask, dict(zip(nest.vars, nest.extents)), facts)
+    if test is None or static(test) == 0:
+        return None
+    return test, store(step.buffer, list(step.indices), kept, step.span)
+
+
+def _is_zero(value: Expr) -> bool:
+    return isinstance(value, tirx.IntImm | tirx.FloatImm) and value.value == 0
+
+
+def _covers(nest: Parallel, step: tirx.BufferStore) -> bool:
+    return nest.extents == shape_of(step.buffer) and all(a.same_as(b) for a, b in zip(step.indices, nest.vars))
+
+
+def _leave_to_gemm(body: list[Stmt], position: int, tile: Var, clear: Expr) -> bool:
+    """If the next use of `tile` is a gemm onto all of it, makes that gemm clear it when `clear` holds."""
+    later = next((at for at in range(position + 1, len(body)) if tile in effects_of(body[at]).buffers), None)
+    gemm = None if later is None else ops.GEMM.match(body[later])
+    if later is None or gemm is None or static(gemm.args[3]) != 0:
+        return False
+    a, b, c, _ = gemm.args
+    if not (c.source.same_as(tile) and is_whole(c)) or tile in {a.source, b.source}:
+        return False
+    body[later] = ops.GEMM.stmt(a, b, c, clear, span=gemm.span, **attrs_of(gemm))
+    return True

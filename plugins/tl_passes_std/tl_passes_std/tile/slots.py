@@ -1,0 +1,55 @@
+"""Tiles with several slots, and how many slots fit."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from tvm.ir import Expr, TensorLoad, TensorRegion, Var
+from tvm.tirx import BufferStore, Stmt
+
+from tl_core.ir.layouts import SharedLayout
+from tl_core.ir.nodes import Scope, extents_of, load, region, rewrite, shape_of, starts_of, store
+from tl_core.pipeline import Context
+from tl_passes_std.tree import allocations, footprint, reshaped
+
+MAX_STAGES = "std.max_stages"
+"""An internal option, lowered by `allocate-shared` until the kernel fits."""
+
+_RESERVE = 2048
+"""Bytes set aside for barriers, alignment and the scratch of reductions."""
+
+
+def stage_limit(ctx: Context) -> int:
+    return ctx.options.get(MAX_STAGES, 16)
+
+
+def spare_bytes(body: Stmt, ctx: Context, besides: Iterable[Var] = (), blocks: int = 1) -> int:
+    """The shared memory left by all other tiles, when `blocks` blocks share a processor."""
+    others = set(allocations(body, Scope.SHARED)).difference(besides)
+    return ctx.target.shared_bytes // blocks - _RESERVE - sum(map(footprint, others))
+
+
+def with_slots(tile: Var, depth: int) -> Var:
+    return reshaped(tile, (depth, *shape_of(tile)))
+
+
+def layout_with_slots(layout: SharedLayout, depth: int) -> SharedLayout:
+    return replace(layout, shape=(depth, *layout.shape))
+
+
+def in_slots(node: Any, places: Mapping[Var, tuple[Var, Expr]]) -> Any:
+    """`node` with each access to a tile turned to one slot of its ring: `places[tile]` is (ring, slot)."""
+
+    def redirect(access: Any) -> Any:
+        tile = access.buffer if isinstance(access, BufferStore) else access.source
+        if tile not in places:
+            return access
+        ring, slot = places[tile]
+        if isinstance(access, TensorRegion):
+            return region(ring, [slot, *starts_of(access)], [1, *extents_of(access)])
+        indices = [slot, *access.indices]
+        return (
+            load(ring, indices) if isinstance(access, TensorLoad) else store(ring, indices, access.value, access.span)
+        )
+
+    return rewrite(node, (TensorLoad, BufferStore, TensorRegion), redirect)
