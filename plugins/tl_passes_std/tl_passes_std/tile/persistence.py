@@ -72,12 +72,12 @@ class Walk:
 
     def resident(self) -> Launch:
         """The launch, with the fewest blocks that need no more turns than a full device would."""
-        units, room = block_count(self._units), cast(thread_ops.RESIDENT_BLOCKS(dtype="int32"), "int64")
-        room = tirx.max(room // self.cluster, 1)
+        resident = tirx.Bind(Var("resident", "int32"), thread_ops.RESIDENT_BLOCKS(dtype="int32"), self.launch.span)
+        units, room = block_count(self._units), tirx.max(cast(resident.var, "int64") // self.cluster, 1)
         turns = tirx.max((units + room - 1) // room, 1)
         stride = tirx.Bind(self.stride, cast((units + turns - 1) // turns, "int32"), self.launch.span)
         settings = {**self.launch.settings, "persistent": True, "cluster": self.cluster}
-        host, grid = (*self.launch.host, stride), (self.stride * self.cluster,)
+        host, grid = (*self.launch.host, resident, stride), (self.stride * self.cluster,)
         return replace(self.launch, blocks=(self.block,), grid=grid, host=host, settings=settings)
 
 
