@@ -112,6 +112,11 @@ FAULTS = {
         {"threads": 256},
         "store(s + t, 1); sync_threads();\nif (t == 0) bulk_store<Op::store>(s, &map, 0); // !",
     ),
+    "a store to a row that ends within a chunk": (
+        "writes the 4 bytes behind a row",
+        {"map_changes": {"sizes": (255,)}},
+        "bulk_store<Op::store>(s, &map, 0); // !",
+    ),
     "writing under a store": (
         "does not wait for a TMA store",
         {"threads": 256},
@@ -176,6 +181,11 @@ SOUND = {
         "if (t == 0 && b < 19) while (!ATOMIC(load, acquire, x + b + 1)); sync_threads();"
         "if (t == 0) ATOMIC(store, release, x + b, load<int>(x + b + 1) + 1);",
         range(20, 0, -1),
+    ),
+    "a semaphore whose every attempt changes it": (
+        {"blocks": 2, "threads": 1},
+        "if (b) ATOMIC(add, release, x, 2); else while (ATOMIC(add, acquire, x, -1) <= 0) ATOMIC(add, relaxed, x, 1);",
+        [1],
     ),
     "a grid barrier": (
         {"blocks": 5, "threads": 40, "cooperative": True},

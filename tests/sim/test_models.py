@@ -1,10 +1,17 @@
 """The models' values, against NumPy and ml_dtypes. The compiler's layouts are checked against them elsewhere."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
+from tl_sim.backend import Simulator
 
+from tl_core import targets
 from tl_core.backend.backend import TensorMap
+from tl_core.backend.helper import Helper
+from tl_core.backend.instructions import Atomic
+from tl_core.backend.printer import Source
 
 
 def test_conversions_round_and_saturate_as_ml_dtypes_does(snippet):
@@ -131,3 +138,31 @@ def test_mfma_has_the_register_layouts_of_amds_calculator(snippet):
         out = np.zeros((m, m), np.float32)
         kernel(*lanes, out, which=m, threads=64)
         np.testing.assert_array_equal(out, a @ b.T)
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "gfx90a", "gfx942"])
+def test_every_instruction_that_a_backend_lists_has_its_model(architecture):
+    gpu = targets.owner_of(architecture).create(architecture)
+    spelt = [*gpu.dialect.operations.values(), *gpu.dialect.approximations.values(), *gpu.dialect.ops.values()]
+    spelt += [record.helper for record in gpu.target.instructions if hasattr(record, "helper")]
+    spelt += [record.helper("relaxed", True) for record in gpu.target.records(Atomic)]
+    helpers = {}
+
+    def collect(entry):
+        for needed in getattr(entry, "needs", ()):
+            collect(needed)
+        if isinstance(entry, Helper):
+            helpers[entry.name] = entry
+
+    for entry in spelt:
+        collect(entry)
+    # Calling each model with its helper's own parameters makes the linker look for it.
+    calls = []
+    for helper in helpers.values():
+        if helper.model:
+            parameters = re.search(rf"{helper.name}\((.*?)\) {{", helper.definition)[1]
+            arguments = ", ".join(re.findall(r"(\w+)(?:,|$)", parameters))
+            calls.append(f"void call_{helper.name}({parameters}) {{ {helper.name}({arguments}); }}\n")
+    source = Source("", tuple(helpers.values()), "", "".join(calls), (), ())
+    image = Simulator(architecture).build_source(source, []).image
+    assert len(calls) > 50 and len(set(re.findall(rb"call_tl_\w+", image))) >= len(calls)

@@ -174,6 +174,11 @@ void start_store(Op op, const void* shared, const void* map, const Corner& corne
   for (int axis = 0; axis < corner.rank; ++axis)
     if (corner.at[axis] < 0)
       fault("out of bounds: a TMA store cannot start at the negative coordinate %d", corner.at[axis]);
+  // The manual says that it stops at the tensor's edge, but an H100 writes whole chunks (Triton's issue 11583).
+  each_chunk(box, [](u32, const u8*, u32 size) {
+    if (size % 16)
+      fault("out of bounds: a TMA store writes the %u bytes behind a row that ends within 16 bytes", 16 - size);
+  });
   if (op != Op::store && !reduces(op, Type(box.map.type))) fault("TMA has no such reduction for this element type");
   claim(*self->block, box, access);
   own_stores().open.push_back({box, op, access.task, access.at});

@@ -128,12 +128,13 @@ void update(Op op, Type type, Order order, const void* at, u32 size, void* value
   if (acquires && flags.count(bytes)) self->knows.acquire(flags[bytes].clock());
   if (releases && launch->shared_bytes) flags[bytes].add(self->knows);
 
-  // A thread that keeps coming back to a few places, and changes nothing there, is waiting for another.
+  // A thread that comes back to a place and changes nothing there is likely waiting for another. Since a loop
+  // can also wait in other ways, every thread gives way once in a while.
   const void*& recent = self->recent_atomics[(u64)bytes / 4 % 7];
-  bool repeats = recent == bytes || ++self->new_atomics % 4096 == 0;
+  bool waits = recent == bytes && !changed;
   recent = bytes;
   if (changed) progressed();
-  else if (repeats) polled();
+  if (waits || ++self->atomics % 1024 == 0) polled();
 }
 
 }  // namespace model

@@ -29,7 +29,7 @@ struct Thread {
   Site waits_at;
   void* base_frame;
   u8* stack;
-  u32 polls = 0, new_atomics = 0;
+  u32 polls = 0, atomics = 0;
   const void* recent_atomics[7] = {};
 };
 
