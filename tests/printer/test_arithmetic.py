@@ -59,7 +59,9 @@ def boundaries(dtype):
     points = np.r_[values, (values[1:] + values[:-1]) / 2, 1.5 * values[-1] - values[-2] / 2].astype(np.float32)
     points = points[:: 7 if itemsize(dtype) > 1 else 1]
     near = [np.nextafter(points, np.float32(side)) for side in (-np.inf, np.inf)]
-    return padded(np.r_[points, *near, np.float32([0.0, -0.0, np.inf, -np.inf, np.nan, 1e38, -1e38, 1e-45, 65520])])
+    return padded(
+        np.r_[points, near[0], near[1], np.float32([0.0, -0.0, np.inf, -np.inf, np.nan, 1e38, -1e38, 1e-45, 65520])]
+    )
 
 
 def test_narrow_floats_convert_as_ml_dtypes_does_and_float8_saturates(code):

@@ -6,13 +6,14 @@ from functools import cache
 from typing import Any
 
 from tl_core.backend.backend import Binary
-from tl_core.errors import CompileError
+from tl_core.errors import CompileError, DeviceError
 
 HOW_TO_INSTALL = (
     "ROCm was not found. Install ROCm 6.3 or later and set ROCM_PATH to its folder, for example with "
     '`micromamba create -p "$ROCM_PATH" -c conda-forge hip-runtime-amd=6.3.3`.'
 )
 FLAGS = ("-O3", "-std=c++17", "-fno-strict-aliasing", "-Wno-unused-value")
+_ISA = "amdgcn-amd-amdhsa--"
 _FIGURES = {
     "registers": ".vgpr_count",
     "scalar registers": ".sgpr_count",
@@ -38,6 +39,19 @@ def library() -> str | None:
         return next(line.split(maxsplit=5)[-1].strip() for line in maps if "libhiprtc.so" in line)
 
 
+@cache
+def _check_compiler(arch: str) -> None:
+    """hipRTC crashes the process if its compiler library is missing, or does not know the architecture."""
+    from rocm import comgr
+
+    try:
+        known = _ISA + arch in comgr.get_isa_names()
+    except RuntimeError as error:
+        raise DeviceError(HOW_TO_INSTALL) from error
+    if not known:
+        raise CompileError(f"the ROCm of {library()} cannot compile for {arch}", hint="Install ROCm 6.3 or later.")
+
+
 def compile_source(source: str, names: tuple[str, ...], arch: str, flags: Sequence[str]) -> Binary:
     from hip import hiprtc
     from rocm import comgr
@@ -48,6 +62,7 @@ def compile_source(source: str, names: tuple[str, ...], arch: str, flags: Sequen
             fill(program, content)
         return bytes(content)
 
+    _check_compiler(arch)
     options = [flag.encode() for flag in (f"--offload-arch={arch}", *FLAGS, *flags)]
     _, program = hiprtc.hiprtcCreateProgram(source.encode(), b"kernel.hip", 0, [], [])
     try:
@@ -66,7 +81,7 @@ def compile_source(source: str, names: tuple[str, ...], arch: str, flags: Sequen
 def disassemble(binary: Binary, arch: str) -> str:
     from rocm import comgr
 
-    isa = f"amdgcn-amd-amdhsa--{arch}"
+    isa = _ISA + arch
     return "\n".join(
         f"{name}:\n{comgr.disassemble_code_obj_function(binary.image, isa, name)}" for name in binary.names
     )
