@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-import ml_dtypes  # noqa: F401  (gives NumPy the names bfloat16 and float8_*)
+import ml_dtypes
 import numpy as np
 from tvm.ir import Expr
 

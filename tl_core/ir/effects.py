@@ -1,13 +1,14 @@
 """Which memory a piece of IR reads and writes."""
 
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-import tvm_ffi
 from tvm import tirx
 from tvm.ir import Call, TensorLoad, TensorRegion, Var
 
 from tl_core.ir.op import Level, Op, op_of
+from tl_core.ir.traversal import find
 
 
 class Access(NamedTuple):
@@ -22,19 +23,19 @@ class Effects:
     accesses: list[Access] = field(default_factory=list)
     ops: set[Op] = field(default_factory=set)
 
-    @property
+    @cached_property
     def reads(self) -> set[Var]:
         return {access.buffer for access in self.accesses if access.mode in "rua"}
 
-    @property
+    @cached_property
     def writes(self) -> set[Var]:
         return {access.buffer for access in self.accesses if access.mode in "wua"}
 
-    @property
+    @cached_property
     def buffers(self) -> set[Var]:
         return {access.buffer for access in self.accesses}
 
-    @property
+    @cached_property
     def only_computes(self) -> bool:
         """Whether the IR does nothing but read memory and calculate."""
         return not self.writes and all(op.level is Level.PURE for op in self.ops)
@@ -45,25 +46,24 @@ class Effects:
 
 
 def effects_of(node: Any) -> Effects:
+    """For a statement, an expression, or a list of them. The result may be shared, so leave it as it is."""
+    return _of_statement(node) if isinstance(node, tirx.Stmt) else _gather(node)
+
+
+def _gather(node: Any) -> Effects:
     effects = Effects()
-
-    def on_call(call: Call) -> None:
-        op = op_of(call)
-        if op is None:
-            return
-        effects.ops.add(op)
-        if op.level is not Level.PURE:
-            modes = op.access if call.attrs is None else call.attrs.get("access", op.access)
-            for mode, arg in zip(modes, call.args):
-                if isinstance(arg, TensorRegion):
-                    effects.accesses.append(Access(arg.source, mode, arg))
-
-    tvm_ffi.structural_walk(
-        node,
-        [
-            (TensorLoad, lambda load: effects.accesses.append(Access(load.source, "r", load))),
-            (tirx.BufferStore, lambda store: effects.accesses.append(Access(store.buffer, "w", store))),
-            (Call, on_call),
-        ],
-    )
+    for part in find(node, (TensorLoad, tirx.BufferStore, Call)):
+        if isinstance(part, TensorLoad):
+            effects.accesses.append(Access(part.source, "r", part))
+        elif isinstance(part, tirx.BufferStore):
+            effects.accesses.append(Access(part.buffer, "w", part))
+        elif (op := op_of(part)) is not None:
+            effects.ops.add(op)
+            if op.level is not Level.PURE:
+                modes = op.access if part.attrs is None else part.attrs.get("access", op.access)
+                regions = ((mode, arg) for mode, arg in zip(modes, part.args) if isinstance(arg, TensorRegion))
+                effects.accesses.extend(Access(arg.source, mode, arg) for mode, arg in regions)
     return effects
+
+
+_of_statement = lru_cache(maxsize=256)(_gather)

@@ -1,16 +1,21 @@
 """Making and taking apart IR nodes."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, Final
 
 import numpy as np
-import tvm_ffi
 from tvm import ir, tirx
 from tvm.ir import Expr, Span, TensorRegion, Var
 from tvm.tirx import ForKind, Stmt
 
 from tl_core.ir.dtypes import bits, dtype_of, finite_range, is_float
+from tl_core.ir.traversal import find as find
+from tl_core.ir.traversal import mutate as mutate
+from tl_core.ir.traversal import rewrite as rewrite
+from tl_core.ir.traversal import substitute as substitute
+from tl_core.ir.traversal import variables as variables
 
 Index = Any
 """An integer expression, or a Python int that stands for one."""
@@ -142,10 +147,15 @@ def is_whole(part: TensorRegion) -> bool:
 def statements(stmt: Stmt | None) -> list[Stmt]:
     """A body as a flat list, without statements that do nothing."""
     if isinstance(stmt, tirx.SeqStmt):
-        return [inner for part in stmt.seq for inner in statements(part)]
+        return list(_flattened(stmt))
     if stmt is None or (isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.IntImm)):
         return []
     return [stmt]
+
+
+@lru_cache(maxsize=256)
+def _flattened(parts: tirx.SeqStmt) -> tuple[Stmt, ...]:
+    return tuple(inner for part in parts.seq for inner in statements(part))
 
 
 def sequence(parts: Iterable[Stmt | None]) -> Stmt:
@@ -169,25 +179,3 @@ def with_body(outer: tirx.For, body: Stmt, **annotations: Any) -> Stmt:
     """The loop `outer` around another body."""
     merged = {**outer.annotations, **annotations}
     return tirx.For(outer.loop_var, outer.min, outer.extent, outer.kind, body, None, merged, None, outer.span)
-
-
-def substitute(node: Any, values: Mapping[Var, Expr]) -> Any:
-    """`node` with variables or buffers replaced."""
-    return tvm_ffi.structural_map(node, (Var, lambda var: values.get(var, var))) if values else node
-
-
-def rewrite(node: Any, kinds: type | tuple[type, ...], rule: Callable[[Any], Any]) -> Any:
-    """`node` with `rule` applied, from the leaves up, to each node of the given classes."""
-    return tvm_ffi.structural_map(node, (kinds, rule))
-
-
-def find(node: Any, kinds: type | tuple[type, ...]) -> list[Any]:
-    """Each occurrence of a node of the given classes, from the leaves up."""
-    found: list[Any] = []
-    tvm_ffi.structural_walk(node, (kinds, found.append))
-    return found
-
-
-def variables(node: Any) -> set[Var]:
-    """The variables and buffers that `node` mentions."""
-    return set(find(node, Var))

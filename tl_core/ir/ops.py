@@ -45,7 +45,8 @@ ATOMIC = Op("tl.atomic", Level.THREAD, "a")
 """(element[, value[, expected]]; op, order): `op` is "add", "max", "min", "and", "or", "xor", "exchange", "cas",
 "load" or "store"; `order` is "relaxed", "acquire", "release", "acq_rel" or "seq_cst". The call's dtype is "void",
 or the element's when the previous value is wanted: then it is the whole value of a `Bind`. The element is global
-or shared, or belongs to a fragment that serves as a reducer."""
+or shared, or belongs to a fragment that serves as a reducer. With the attribute `seen`, a last argument gives what
+the element held at some earlier time."""
 
 IF_THEN_ELSE = Op("tl.if_then_else", Level.PURE)
 """(condition, a, b): evaluates only the side that it picks."""

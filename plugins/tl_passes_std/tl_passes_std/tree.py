@@ -68,7 +68,9 @@ def rebuilt(stmt: Stmt, inner: Sequence[Stmt], steer: Expr | None = None) -> Stm
 
 
 def map_bodies(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
-    return rebuilt(stmt, [change(body) for body in bodies(stmt)])
+    before = bodies(stmt)
+    after = [change(body) for body in before]
+    return stmt if all(map(Stmt.same_as, before, after)) else rebuilt(stmt, after)
 
 
 def map_lists(body: Stmt, change: Callable[[list[Stmt]], Iterable[Stmt]]) -> Stmt:
@@ -83,7 +85,9 @@ def map_statements(body: Stmt, change: Callable[[Stmt], Stmt | None]) -> Stmt:
         changed = change(stmt)
         return map_bodies(stmt, lambda inner: map_statements(inner, change)) if changed is None else changed
 
-    return sequence([visit(stmt) for stmt in statements(body)])
+    before = statements(body)
+    after = [visit(stmt) for stmt in before]
+    return body if all(map(Stmt.same_as, before, after)) else sequence(after)
 
 
 def walk(body: Stmt, around: tuple[Stmt, ...] = ()) -> Iterator[tuple[Stmt, tuple[Stmt, ...]]]:

@@ -11,8 +11,8 @@ from tvm.tirx import PrimFunc, Stmt
 from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of, finite_range, is_integer
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import Index, expr, find, is_buffer, statements, static, substitute
-from tl_passes_std.analysis.linear import INDEX_DTYPES
+from tl_core.ir.nodes import Index, expr, find, is_buffer, mutate, rewrite, statements, static, substitute
+from tl_passes_std.analysis.linear import INDEX_DTYPES, Linear
 from tl_passes_std.marks import TEAM, is_scope
 
 
@@ -24,7 +24,13 @@ class Facts:
     """
 
     def __init__(self, func: PrimFunc) -> None:
-        self._analyzer = sym.Analyzer()
+        self._func = func
+
+    def __getattr__(self, name: str) -> sym.Analyzer:
+        """Builds the analyzer when it is first needed, which for many passes is never."""
+        if name != "_analyzer":
+            raise AttributeError(name)
+        func, self._analyzer = self._func, sym.Analyzer()
         for size in (size for param in func.params if is_buffer(param) for size in param.ty.shape):
             if isinstance(size, Var):
                 self._limit(size, 0, self.bounds(size)[1])
@@ -32,10 +38,12 @@ class Facts:
             if (promise := ops.ASSUME.match(stmt)) is not None:
                 self._assume(promise.args[0])
         self.learn(func.body)
+        return self._analyzer
 
     def learn(self, body: Stmt) -> None:
         """Take in the variables that `body` introduces."""
-        tvm_ffi.structural_walk(body, ((tirx.For, tirx.Bind, tirx.AttrStmt), self._define), order="pre")
+        for stmt in find(body, (tirx.For, tirx.Bind, tirx.AttrStmt), outermost_first=True):
+            self._define(stmt)
 
     def count(self, var: Var, extent: Index) -> None:
         """Take in a variable that runs from 0 to below `extent`."""
@@ -61,10 +69,33 @@ class Facts:
 
     def simplify(self, value: Index) -> Expr:
         value = expr(value)
-        if isinstance(value, tirx.IntImm):
+        if isinstance(value, tirx.IntImm | Var):
             return value
         hidden: dict[Var, Expr] = {}
-        return substitute(self._analyzer.simplify(self._shield(value, hidden)), hidden)
+        value = self._analyzer.simplify(self._shield(value, hidden))
+        if not (split := rewrite(value, (tirx.FloorDiv, tirx.FloorMod), self._split_digits)).same_as(value):
+            value = self._analyzer.simplify(split)
+        return substitute(value, hidden)
+
+    def _split_digits(self, node: tirx.FloorDiv | tirx.FloorMod) -> Expr:
+        """Takes out of a division the terms too small to carry, which the analyzer misses when there are several.
+
+        With 0 <= s < g, (g * x + s) // (g * c) is x // c, and the remainder is x % c * g + s.
+        """
+        divisor, dtype = static(node.b), dtype_of(node)
+        if not (isinstance(node.a, tirx.Add) and divisor and divisor > 1):
+            return node
+        form = Linear.of(node.a)
+        for unit in sorted({math.gcd(factor, divisor) for factor in form.terms.values()} - {1}, reverse=True):
+            small = Linear({key: f for key, f in form.terms.items() if f % unit}, form.constant % unit).build(dtype)
+            bound = self._analyzer.const_int_bound(small)
+            if bound.min_value >= 0 and bound.max_value < unit:
+                large = Linear(
+                    {key: f // unit for key, f in form.terms.items() if f % unit == 0}, form.constant // unit
+                )
+                inner = type(node)(large.build(dtype), expr(divisor // unit, dtype))
+                return inner if isinstance(node, tirx.FloorDiv) else inner * unit + small
+        return node
 
     def _shield(self, value: Expr, hidden: dict[Var, Expr]) -> Expr:
         def unknown(node: Expr, source: str) -> Expr:
@@ -85,7 +116,7 @@ class Facts:
 
         if dtype_of(value) not in INDEX_DTYPES:
             return unknown(value, "void")
-        return tvm_ffi.structural_mutate(value, (_OPAQUE, visit))
+        return mutate(value, _OPAQUE, visit)
 
     def _limit(self, var: Var, low: int, high: int) -> None:
         self._analyzer.update(var, sym.ConstIntBound(low, high), True)

@@ -16,7 +16,7 @@ from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.layouts import Layout
-from tl_core.ir.nodes import Scope, buffer, load, loop, rewrite, sequence, shape_of, statements, store, whole
+from tl_core.ir.nodes import Scope, buffer, load, loop, mutate, rewrite, sequence, shape_of, statements, store, whole
 from tl_core.ir.op import Level, op_of
 from tl_core.pipeline import Context
 from tl_passes_std.layout.sites import Site, Use
@@ -95,7 +95,7 @@ def _redirected(stmt: Stmt, scratches: Mapping[object, Var]) -> Stmt:
             return load(scratches[node], list(changed.indices))
         return store(scratches[node], list(changed.indices), changed.value, node.span)
 
-    return tvm_ffi.structural_mutate(stmt, ((TensorLoad, tirx.BufferStore), visit)) if scratches else stmt
+    return mutate(stmt, (TensorLoad, tirx.BufferStore), visit) if scratches else stmt
 
 
 def _unrolled(stmt: Stmt, wanted: set[Var]) -> Stmt:

@@ -23,6 +23,7 @@ from tl_core.ir.nodes import (
     const,
     find,
     load,
+    mutate,
     scope_of,
     sequence,
     statements,
@@ -142,7 +143,7 @@ class EarlyLoads:
             value = self._early(part)
             return part if value is None else self._name(value, all_of(conditions))
 
-        return tvm_ffi.structural_mutate(node, ((TensorLoad, Call, tirx.And, tirx.Or), visit))
+        return mutate(node, (TensorLoad, Call, tirx.And, tirx.Or), visit)
 
     def _name(self, read: TensorLoad, condition: Expr) -> Var:
         if (plain := self.loads.get(tvm_ffi.StructuralKey(read))) is not None:

@@ -16,7 +16,7 @@ from tl_core.backend.instructions import MatrixMove
 from tl_core.ir import ops
 from tl_core.ir.dtypes import bits, dtype_of
 from tl_core.ir.layouts import Layout, offsets
-from tl_core.ir.nodes import Index, Scope, buffer, cast, load, region, scope_of, shape_of, store
+from tl_core.ir.nodes import Index, Scope, buffer, cast, load, mutate, region, scope_of, shape_of, store
 from tl_core.ir.thread_ops import INSTRUCTION
 from tl_passes_std.analysis.linear import Linear, mentions
 from tl_passes_std.analysis.tables import NotEnumerable, digits_of, evaluate
@@ -70,7 +70,7 @@ def with_matrix_moves(
             else mutator.default_mutate(node)
         )
 
-    value = tvm_ffi.structural_mutate(body.value, ((TensorLoad, Call, tirx.And, tirx.Or), visit))
+    value = mutate(body.value, (TensorLoad, Call, tirx.And, tirx.Or), visit)
     if (array := staged(body.buffer, list(body.indices), stores=True)) is not None:
         return before, store(array, [step], value, body.span), after
     return before, store(body.buffer, list(body.indices), value, body.span), after
@@ -107,9 +107,10 @@ def _match(
             )
         except NotEnumerable:
             return None
-    run = target.vector_bytes * 8 // size
-    already_wide = layout.register_count >= run and (table[-1][0, :run] - table[-1][0, 0] == np.arange(run)).all()
-    if already_wide or uniformity.varies(origin):
+    # A plain access can take as many steps as a thread has side by side.
+    run = np.cumprod(table[-1][0] - table[-1][0, 0] == np.arange(layout.register_count)).sum()
+    records = [record for record in records if record.layout.register_count > run]
+    if not records or uniformity.varies(origin):
         return None
     for record in sorted(records, key=lambda record: -record.layout.register_count):
         columns = record.layout.shape[1]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import tvm_ffi
 from tvm import tirx
 from tvm.ir import TensorLoad, TensorRegion, Var
 from tvm.tirx import Stmt
@@ -11,7 +10,7 @@ from tl_core.backend.target import Target
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.layouts import Layout
-from tl_core.ir.nodes import Index, Scope, buffer, cast, load, region, store
+from tl_core.ir.nodes import Index, Scope, buffer, cast, load, region, rewrite, store
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.fragments import Indexing, placement
@@ -54,10 +53,10 @@ class Lowering:
             )
 
         def change(stmt: Stmt) -> Stmt:
-            rule = ((TensorLoad, tirx.BufferStore), lambda node: register(node, around))
+            rule = (TensorLoad, tirx.BufferStore), lambda node: register(node, around)
             if not bodies(stmt):
-                return tvm_ffi.structural_map(stmt, rule)
+                return rewrite(stmt, *rule)
             inner = [self.in_registers(part, (*around, stmt), loop, step) for part in bodies(stmt)]
-            return rebuilt(stmt, inner, None if header(stmt) is None else tvm_ffi.structural_map(header(stmt), rule))
+            return rebuilt(stmt, inner, None if header(stmt) is None else rewrite(header(stmt), *rule))
 
         return map_statements(body, change)

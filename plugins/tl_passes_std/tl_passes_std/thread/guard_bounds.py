@@ -18,6 +18,7 @@ from tl_core.ir.nodes import (
     all_of,
     cast,
     const,
+    mutate,
     scope_of,
     sequence,
     starts_of,
@@ -103,7 +104,7 @@ class _Guards:
                 return guarded if static(inside) else const(0, dtype)
             return ops.IF_THEN_ELSE(self._loads(inside, known), guarded, const(0, dtype), dtype=dtype)
 
-        return tvm_ffi.structural_mutate(node, ((TensorLoad, Call), visit))
+        return mutate(node, (TensorLoad, Call), visit)
 
     def _inside(self, tensor: Var, indices: list[Expr], known: Known) -> Expr:
         if scope_of(tensor) != Scope.GLOBAL:

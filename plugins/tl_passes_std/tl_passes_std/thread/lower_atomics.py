@@ -50,6 +50,8 @@ class _Update:
     operands: tuple[Expr, ...]
     returns: bool
     span: Span | None
+    seen: Expr | None = None
+    """What the elements held at some earlier time, if the program has looked."""
 
     @property
     def dtype(self) -> str:
@@ -61,7 +63,10 @@ class _Update:
 
     def piece(self, first: int, lanes: int) -> "_Update":
         operands = tuple(_part(operand, first, lanes) for operand in self.operands)
-        return replace(self, start=self.start + first if first else self.start, lanes=lanes, operands=operands)
+        seen = None if self.seen is None else _part(self.seen, first, lanes)
+        return replace(
+            self, start=self.start + first if first else self.start, lanes=lanes, operands=operands, seen=seen
+        )
 
     def perform(self, record: Atomic, *operands: Expr, returns: bool, order: str | None = None) -> Call:
         held = with_lanes(record.dtype, record.lanes)
@@ -106,7 +111,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
             starts_of(part),
             extents_of(part),
         )
-        update = _Update(op, order, part.source, start, lanes, tuple(operands), result is not None, span)
+        seen = operands.pop() if "seen" in call.attrs else None
+        update = _Update(op, order, part.source, start, lanes, tuple(operands), result is not None, span, seen)
         method = _choose(update, records)
         text = method.description + (f", {method.lanes} elements at once" if method.lanes > 1 else "")
         if (key := (span and span.line, op, text)) not in noted:
@@ -202,7 +208,8 @@ def _by_sign(load: Atomic, swap: Atomic, positive: Atomic, negative: Atomic, upd
         when(holds_nan, apply(swap, pattern, seen, returns=True), span),
         when(tirx.NE(found.value, seen), by_sign, span),
     ]
-    read = tirx.Bind(seen, update.perform(load, returns=True, order="relaxed"), span)
+    look = update.perform(load, returns=True, order="relaxed") if update.seen is None else _as(update.seen, word)
+    read = tirx.Bind(seen, look, span)
     return _Steps([read], updates, found.value)
 
 

@@ -235,10 +235,11 @@ def _skip_needless(body: Stmt, ctx: Context) -> Stmt:
         alike = sum(c.args[0].source.same_as(tensor) and c.attrs["op"] == op and _is_unobserved(c) for c in atomics)
         if ctx.variant.overlapping or alike != sum(access.buffer.same_as(tensor) for access in accesses):
             return None
-        offer, seen = Var("offer", value.ty), load(tensor, starts_of(element))
+        offer, seen = Var("offer", value.ty), Var("seen", value.ty)
         needless = tirx.GE(seen, offer) if op == "max" else tirx.LE(seen, offer)
         ctx.note(span, "atomic", "skipped where it cannot change the stored value")
-        update = ops.ATOMIC.stmt(element, offer, span=span, **attrs_of(stmt.value))
-        return sequence([tirx.Bind(offer, value, span), when(tirx.Not(needless), update, span)])
+        update = ops.ATOMIC.stmt(element, offer, seen, span=span, seen=True, **attrs_of(stmt.value))
+        look = tirx.Bind(seen, load(tensor, starts_of(element)), span)
+        return sequence([tirx.Bind(offer, value, span), look, when(tirx.Not(needless), update, span)])
 
     return map_statements(body, lambda stmt: map_statements(stmt, change) if is_parallel(stmt) else None)

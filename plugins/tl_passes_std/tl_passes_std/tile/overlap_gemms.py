@@ -143,7 +143,8 @@ def _loop(loop: tirx.For) -> Stmt:
     """A loop whose last gemms run on into its next step."""
     first = next(stmt for stmt in statements(loop.body) if not isinstance(stmt, tirx.AllocBuffer))
     trial = _run(loop.body)
-    trial.land(trial.blockers(first))
+    # A rotated loop is about to need all but its last gemm.
+    trial.land(max(trial.blockers(first), len(trial.flights) - 1 if exits(loop) else 0))
     if not trial.flights or mentions([flight.gemm.args[:3] for flight in trial.flights], set(defined_in(loop.body))):
         return with_body(loop, _settled(loop.body))
 
