@@ -15,6 +15,7 @@ from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
 from tl_core.backend.target import Target
+from tl_core.errors import DeviceError
 
 Options = Mapping[str, Any]
 
@@ -36,6 +37,12 @@ class Binary:
     """For each entry point, the figures that `explain()` shows, such as "registers" and "spilled bytes"."""
     missing: str = ""
     """What to install, if there is no toolchain and so only `source`. Whatever needs the image raises this."""
+
+    def require(self) -> "Binary":
+        """For uses that need more than the source."""
+        if self.missing:
+            raise DeviceError(self.missing)
+        return self
 
 
 class Backend(ABC):

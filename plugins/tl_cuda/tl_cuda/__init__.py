@@ -1,1 +1,54 @@
-"""The CUDA backend of tl-core."""
+"""The CUDA backend of tl-core. This module is the plugin, and loads nothing until a CUDA target is named."""
+
+import os
+from collections.abc import Iterator
+
+from tl_core import hookimpl
+from tl_core.backend.backend import Backend
+from tl_core.errors import DeviceError
+from tl_core.targets import BackendEntry, Finding
+
+_DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
+
+
+@hookimpl
+def tl_backends() -> list[BackendEntry]:
+    return [BackendEntry("cuda", create, ("sm_80", "sm_90"), sees_device=sees_device, diagnose=diagnose)]
+
+
+def create(architecture: str | None) -> Backend:
+    from tl_cuda import backend
+
+    if architecture is None and sees_device():
+        return backend.for_current_device()
+    return backend.for_architecture(architecture or "sm_90")
+
+
+def sees_device() -> bool:
+    if not any(map(os.path.exists, _DEVICE_FILES)):
+        return False
+    from tl_cuda.driver import driver
+
+    try:
+        driver()
+    except DeviceError:
+        return False
+    return True
+
+
+def diagnose() -> Iterator[Finding]:
+    from tl_cuda import nvrtc
+    from tl_cuda.driver import driver
+
+    try:
+        yield Finding("NVRTC", True, nvrtc.identity())
+    except DeviceError as error:
+        yield Finding("NVRTC", False, str(error))
+    try:
+        cuda = driver()
+    except DeviceError as error:
+        yield Finding("CUDA driver", False, str(error))
+        return
+    yield Finding("CUDA driver", True, f"for CUDA {cuda.version // 1000}.{cuda.version % 1000 // 10}")
+    for device in range(cuda.devices):
+        yield Finding(f"GPU {device}", True, f"{cuda.device_name(device)}, sm_{cuda.capability(device)}")

@@ -1,0 +1,61 @@
+"""One GPU, through a backend's driver: its context, and the modules loaded on it."""
+
+import contextlib
+import ctypes
+from collections import deque
+from collections.abc import Iterator
+from functools import cache
+
+from tl_core.backend.backend import Driver
+from tl_core.errors import DeviceError
+
+RETIRED_MODULES = 16
+"""How many modules of dropped kernels may wait to be unloaded."""
+
+
+class Device:
+    def __init__(self, driver: Driver, index: int) -> None:
+        self.driver, self.index = driver, index
+        self.context = driver.context(index)
+        self.entry_points = driver.entry_points()
+        self.retired: deque[int] = deque()
+        """Unloading waits for the GPU and would spoil a graph capture, so the garbage collector only queues here."""
+
+    def _call(self, address: int, *arguments: int) -> None:
+        function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * len(arguments))(address)
+        if status := function(*arguments):
+            raise DeviceError(self.driver.reason(status))
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Put this thread on this device, and then back where it was."""
+        previous = ctypes.c_uint64()
+        self._call(self.entry_points.get_context, ctypes.addressof(previous))
+        self._call(self.entry_points.set_context, self.context)
+        try:
+            yield
+        finally:
+            self._call(self.entry_points.set_context, previous.value)
+
+    def unload_retired(self, stream: int) -> None:
+        """For a thread that is on this device, and is about to launch on `stream`."""
+        if len(self.retired) < RETIRED_MODULES:
+            return
+        capturing = ctypes.c_int()
+        if stream:
+            self._call(self.entry_points.is_capturing, stream, ctypes.addressof(capturing))
+        if capturing.value:
+            return
+        # Only those retired before the wait are sure to have finished.
+        modules = []
+        with contextlib.suppress(IndexError):
+            while True:
+                modules.append(self.retired.popleft())
+        self.driver.synchronize()
+        for module in modules:
+            self.driver.unload(module)
+
+
+@cache
+def device_of(driver: Driver, index: int) -> Device:
+    return Device(driver, index)

@@ -1,0 +1,60 @@
+"""The little that DLPack leaves to each array library: making arrays, and naming its stream. None is imported here."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tl_core.errors import ArgumentError
+from tl_core.ir.dtypes import bits
+
+Allocate = Callable[[Any, Any], Any]
+"""Makes an array, given a shape and an array on the same device (or None)."""
+
+
+def stored_as(dtype: str) -> str:
+    return "uint8" if bits(dtype) == 4 else dtype
+
+
+def numpy_allocator(kind: type, dtype: str, on_host: bool) -> Allocate:
+    return lambda shape, _: np.empty(shape, stored_as(dtype))
+
+
+@cache
+def allocator(kind: type, dtype: str, on_host: bool) -> Allocate:
+    """For arrays of the library that `kind` belongs to. With no array to go by, NumPy's or else PyTorch's."""
+    torch, cupy, dtype = sys.modules.get("torch"), sys.modules.get("cupy"), stored_as(dtype)
+    if torch and issubclass(kind, torch.Tensor):
+        element, empty = getattr(torch, dtype), torch.empty
+        return lambda shape, like: empty(shape, dtype=element, device=like.device)
+    if on_host:
+        return numpy_allocator(kind, dtype, on_host)
+    if cupy and issubclass(kind, cupy.ndarray):
+        return lambda shape, like: _on_device(like.device, cupy.empty, shape, dtype)
+    if hasattr(kind, "__array_namespace__"):
+        return lambda shape, like: _standard_empty(like, shape, dtype)
+    if kind is type(None) and (torch or cupy):
+        if torch:
+            return lambda shape, _: torch.empty(shape, dtype=getattr(torch, dtype), device="cuda")
+        return lambda shape, _: cupy.empty(shape, dtype)  # type: ignore[union-attr]
+    raise ArgumentError("to return GPU tensors, a kernel needs inputs from PyTorch, CuPy or an array API library")
+
+
+def _on_device(device: Any, make: Callable[..., Any], *arguments: Any) -> Any:
+    with device:
+        return make(*arguments)
+
+
+def _standard_empty(like: Any, shape: Any, dtype: str) -> Any:
+    library = like.__array_namespace__()
+    return library.empty(shape, dtype=getattr(library, dtype), device=like.device)
+
+
+def current_stream(device: int, has_tensors: bool) -> int:
+    """For a call whose arguments did not tell. PyTorch's tensors always do, so they are not among them."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if not has_tensors and torch and torch.cuda.is_initialized():
+        return int(torch.cuda.current_stream(device).cuda_stream)
+    return int(cupy.cuda.get_current_stream(device).ptr) if cupy else 0

@@ -1,0 +1,73 @@
+"""Allocating the tensors that `out_idx` names."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tl_core.ir.dtypes import bits
+from tl_core.runtime import frameworks
+from tl_core.runtime.arguments import HOST
+from tl_core.runtime.formula import OPERATIONS, Formula, Term
+from tl_core.runtime.rules import Rules
+
+_Reader = Callable[[Sequence[Any]], Any]
+
+
+class Outputs:
+    """It reads only `.shape` and scalars, so it is quick, and works on PyTorch's symbolic sizes too."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules, signature = rules, rules.signature
+        self._returned, self._inputs = signature.returned, signature.inputs
+        self._example = next((self._inputs.index(at) for at in signature.tensors if at in self._inputs), None)
+        self._on_host = rules.device_type == HOST
+        self.specs = [
+            (position, signature.parameters[position].dtype, self._shape(position)) for position in signature.outputs
+        ]
+        """The position, dtype and shape of each output. A shape is a function of the inputs."""
+
+    def _shape(self, position: int) -> _Reader:
+        parameter = self.rules.signature.parameters[position]
+        shape = list(parameter.shape or ())
+        if bits(parameter.dtype) == 4:
+            shape[-1] //= 2
+        if all(isinstance(size, int) for size in shape):
+            fixed = tuple(shape)
+            return lambda _: fixed
+        sizes = [self._reader(size) for size in shape]
+        return lambda inputs: [size(inputs) for size in sizes]
+
+    def _reader(self, formula: Formula) -> _Reader:
+        if not isinstance(formula, Term):
+            return lambda _: formula
+        kind, *operands = formula
+        if kind == "name":
+            return self._reader(self.rules.definitions[operands[0]])
+        if kind in OPERATIONS:
+            operate, readers = OPERATIONS[kind], [self._reader(operand) for operand in operands]
+            return lambda inputs: operate(*[read(inputs) for read in readers])
+        index, axis = self._inputs.index(operands[0]), operands[-1]
+        return (lambda inputs: inputs[index].shape[axis]) if kind == "size" else lambda inputs: inputs[index]
+
+    def complete(self, inputs: Sequence[Any], allocator: Callable[..., frameworks.Allocate] | None = None) -> list[Any]:
+        """A value for every parameter: the inputs, with new arrays among them."""
+        values = list(inputs)
+        if len(values) != len(self._inputs):
+            self.rules.count(len(values), self._inputs)
+        like, allocator = None if self._example is None else inputs[self._example], allocator or frameworks.allocator
+        try:
+            for position, dtype, shape in self.specs:
+                values.insert(position, allocator(type(like), dtype, self._on_host)(shape(inputs), like))
+        except Exception:
+            self._blame(inputs)
+            raise
+        return values
+
+    def _blame(self, inputs: Sequence[Any]) -> None:
+        given, signature = dict(zip(self._inputs, inputs)), self.rules.signature
+        self.rules.admit([given.get(at) for at in range(len(signature.parameters))], signature.outputs)
+
+    def returned(self, values: Sequence[Any]) -> Any:
+        """One tensor, or a list of several."""
+        if len(self._returned) == 1:
+            return values[self._returned[0]]
+        return [values[position] for position in self._returned] or None

@@ -1,0 +1,103 @@
+"""The builds of one program for one backend: made when first needed, and bounded in number."""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tvm.tirx import PrimFunc
+
+from tl_core.backend.backend import Backend, Options
+from tl_core.errors import ArgumentError
+from tl_core.pipeline import Variant
+from tl_core.pipeline.driver import Lowered, lower
+from tl_core.runtime import cache
+from tl_core.runtime.archive import Build
+from tl_core.runtime.formula import named
+from tl_core.runtime.plan import Plan, plan_of
+from tl_core.runtime.rules import Rules
+
+MAX_VARIANTS = 8
+"""Past this many, a new class of call gets a build that assumes nothing of any tensor's alignment or strides."""
+
+Meanwhile = Callable[[tuple[Plan, ...]], object]
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """What is needed to build any variant."""
+
+    program: PrimFunc
+    backend: Backend
+    options: Options
+    rules: Rules
+
+    @cached_property
+    def digest(self) -> str:
+        return cache.program_digest(self.program)
+
+    def lower(self, variant: Variant) -> Lowered:
+        return lower(self.program, self.backend.target, variant, self.options)
+
+    def key(self, variant: Variant) -> str | None:
+        toolchain = self.backend.toolchain()
+        if toolchain is None:
+            return None
+        call_class = sorted(variant.irregular), variant.wide, variant.overlapping
+        return cache.key_of(self.digest, self.backend.name, toolchain, sorted(self.options.items()), call_class)
+
+    def build(self, variant: Variant, meanwhile: Meanwhile | None = None) -> Build:
+        """`meanwhile` is given the plans in another thread while the toolchain runs, if it has to."""
+        key = self.key(variant)
+        if key and (found := cache.read(key)):
+            return found  # type: ignore[no-any-return]
+        functions = tuple(self.lower(variant).functions)
+        signature = self.rules.signature
+        self.rules.symbols.require(
+            named(str(var.name)) for func in functions for var in func.params[len(signature.parameters) :]
+        )
+        plans = tuple(plan_of(func, index, signature) for index, func in enumerate(functions))
+        with ThreadPoolExecutor(1) as pool:
+            if meanwhile:
+                pool.submit(meanwhile, plans)
+            binary = self.backend.build(functions, self.options)
+        if key is None:
+            return Build(variant, plans, binary, functions)
+        cache.write(key, build := Build(variant, plans, binary))
+        return build
+
+
+class Variants:
+    """With no recipe, as for a kernel from a file, calls make do with the builds given."""
+
+    def __init__(self, rules: Rules, recipe: Recipe | None, builds: Iterable[Build] = ()) -> None:
+        self.rules, self.recipe = rules, recipe
+        self.builds = {build.variant: build for build in builds}
+        self._lock = threading.RLock()
+
+    def serving(self, wanted: Variant, meanwhile: Meanwhile | None = None) -> Build:
+        if build := self.builds.get(wanted):
+            return build
+        if self.recipe is None:
+            able = [build for build in self.builds.values() if covers(build.variant, wanted)]
+            if not able:
+                raise ArgumentError(f"{self.rules.signature.name}: the file has no build for {wanted}")
+            return min(
+                able, key=lambda each: (len(each.variant.irregular), each.variant.wide, each.variant.overlapping)
+            )
+        with self._lock:
+            if wanted not in self.builds and len(self.builds) >= MAX_VARIANTS:
+                wanted = all_irregular(wanted, self.rules)
+            if wanted not in self.builds:
+                self.builds[wanted] = self.recipe.build(wanted, meanwhile)
+            return self.builds[wanted]
+
+
+def all_irregular(variant: Variant, rules: Rules) -> Variant:
+    return replace(variant, irregular=frozenset(rules.bit_of))
+
+
+def covers(built: Variant, wanted: Variant) -> bool:
+    """Whether a kernel built for one class is right for calls of another."""
+    return built.irregular >= wanted.irregular and built.wide >= wanted.wide and built.overlapping >= wanted.overlapping
