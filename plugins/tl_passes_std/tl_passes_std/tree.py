@@ -74,8 +74,9 @@ def map_bodies(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
 
 
 def map_lists(body: Stmt, change: Callable[[list[Stmt]], Iterable[Stmt]]) -> Stmt:
-    """`body` with `change` applied to each list of statements, the innermost first."""
-    return sequence(change([map_bodies(stmt, lambda inner: map_lists(inner, change)) for stmt in statements(body)]))
+    """`body` with `change` applied to each list of statements, the innermost first, outside parallel loops."""
+    parts = [s if is_parallel(s) else map_bodies(s, lambda inner: map_lists(inner, change)) for s in statements(body)]
+    return sequence(change(parts))
 
 
 def map_statements(body: Stmt, change: Callable[[Stmt], Stmt | None]) -> Stmt:
