@@ -3,11 +3,12 @@
 import contextlib
 import ctypes
 from collections import deque
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from tl_core.backend.backend import Driver
+from tl_core.backend.backend import Driver, GpuBackend
 from tl_core.errors import DeviceError
+from tl_core.runtime.arguments import Tensor, describe
 
 RETIRED_MODULES = 16
 """How many modules of dropped kernels may wait to be unloaded."""
@@ -56,6 +57,23 @@ class Device:
             self.driver.unload(module)
 
 
-@cache
+_devices: dict[tuple[Driver, int], Device] = {}
+
+
 def device_of(driver: Driver, index: int) -> Device:
-    return Device(driver, index)
+    return _devices.get((driver, index)) or _devices.setdefault((driver, index), Device(driver, index))
+
+
+def device_for(backend: GpuBackend, values: Sequence[Any]) -> Device:
+    """Where a call with these arguments runs."""
+    driver, tensors = backend.driver(), (describe(value, "") for value in values)
+    found = (each.device for each in tensors if isinstance(each, Tensor) and each.device_type == backend.device_type)
+    index = next(found, None)
+    return device_of(driver, driver.current_device() if index is None else index)
+
+
+def synchronize_all() -> None:
+    """Wait for every device that a kernel has run on."""
+    for device in list(_devices.values()):
+        with device.current():
+            device.driver.synchronize()

@@ -4,7 +4,6 @@ import ctypes
 import struct
 import threading
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 import tvm_ffi
@@ -14,7 +13,7 @@ from tl_core.errors import DeviceError
 from tl_core.pipeline import Variant
 from tl_core.runtime import frameworks, native
 from tl_core.runtime.archive import Build
-from tl_core.runtime.arguments import INTEGER, REAL, TENSOR, Tensor, describe
+from tl_core.runtime.arguments import INTEGER, REAL, TENSOR, Tensor
 from tl_core.runtime.device import Device, device_of
 from tl_core.runtime.launcher import Launcher
 from tl_core.runtime.native import Function, MapState, Site, Stub
@@ -81,19 +80,8 @@ class GpuLauncher(Launcher):
         self._last = self.first.site
         self.entry = self.first.entry()
 
-    def launch(self, *values: Any) -> None:  # type: ignore[override]
+    def launch(self, *values: Any) -> None:
         self.entry(*values)
-
-    def device(self, values: Sequence[Any]) -> Device:
-        """Where a call with these arguments runs."""
-        driver, tensors = self.backend.driver(), (describe(value, "") for value in values)
-        found = (each for each in tensors if isinstance(each, Tensor) and each.device_type == self.backend.device_type)
-        tensor = next(found, None)
-        return device_of(driver, driver.current_device() if tensor is None else tensor.device)
-
-    def device_name(self, values: Sequence[Any]) -> str:
-        device = self.device(values)
-        return device.driver.device_name(device.index)
 
     def resolve(self, address: int, count: int) -> int:
         """Refuse or run a call that no site took. Its arguments are `TVMFFIAny`s at `address`."""

@@ -1,6 +1,6 @@
 """Calls of kernels that run in this process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from tl_core.backend.backend import HostBackend, HostLaunch, TensorMap
@@ -22,10 +22,7 @@ class HostLauncher(Launcher):
         self.usual = variants.serving(self.rules.usual)
         self._loaded: dict[Variant, Callable[[HostLaunch], None]] = {}
 
-    def device_name(self, values: Sequence[Any]) -> str:
-        return "host"
-
-    def launch(self, *values: Any) -> None:  # type: ignore[override]
+    def launch(self, *values: Any) -> None:
         call = self.rules.admit(values)
         build = self.variants.serving(self.rules.variant(call(self.rules.call_class)))
         blocks = self.backend.resident_blocks

@@ -1,7 +1,7 @@
 """What the launchers for the host and for GPUs share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tl_core.backend.backend import Backend
@@ -15,14 +15,12 @@ class Launcher(ABC):
     """Takes a value for every parameter, checks them, and runs the variant that suits them."""
 
     usual: Build
-    launch: Callable[..., None]
 
     def __init__(self, backend: Backend, variants: Variants) -> None:
         self.backend, self.variants, self.rules = backend, variants, variants.rules
 
     @abstractmethod
-    def device_name(self, values: Sequence[Any]) -> str:
-        """What a call with these arguments would run on."""
+    def launch(self, *values: Any) -> None: ...
 
     def check_limits(self, call: Call, build: Build, resident_blocks: Sequence[int]) -> None:
         """Refuse a call if any of its launches could not be made, before the first is."""

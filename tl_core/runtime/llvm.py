@@ -127,7 +127,7 @@ def bare(value: str) -> str:
 
 
 def pointer_to(target: Any) -> str:
-    """A ctypes function or pointer as a constant. By address, since a symbol that the JIT cannot find ends the process."""
+    """A ctypes function or pointer as a constant. By address, as a symbol that the JIT cannot find is fatal."""
     return f"inttoptr (i64 {ctypes.cast(target, ctypes.c_void_p).value} to ptr)"
 
 

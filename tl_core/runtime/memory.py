@@ -9,6 +9,7 @@ import numpy as np
 import tvm_ffi
 
 from tl_core.runtime.arguments import DLTensor, Tensor, describe
+from tl_core.runtime.device import device_for
 from tl_core.runtime.gpu import GpuLauncher
 from tl_core.runtime.launcher import Launcher
 
@@ -30,7 +31,7 @@ def device_view(like: Tensor, address: int, device_type: int, device: int) -> tv
     axes = ctypes.c_int64 * like.rank
     block = _malloc(ctypes.sizeof(_Managed) + 2 * ctypes.sizeof(axes))
     sizes, strides = (axes * 2).from_address(block + ctypes.sizeof(_Managed))
-    sizes[:], strides[:] = like.size, like.stride
+    sizes[:], strides[:] = list(like.size), list(like.stride)
     managed = _Managed.from_address(block)
     managed.tensor = DLTensor(address, device_type, device, like.rank, like.dtype, sizes, strides)
     managed.deleter = ctypes.cast(_libc.free, ctypes.c_void_p)
@@ -63,7 +64,7 @@ def on_device(launcher: Launcher, values: Sequence[Any]) -> Iterator[list[Any]]:
         yield list(values)
         return
     launcher.rules.refuse_read_only(tensors.items())
-    device, moved, places = launcher.device(values), list(values), {}
+    device, moved, places = device_for(launcher.backend, values), list(values), dict[int, int]()
     driver, ranges = device.driver, {position: byte_range(tensor) for position, tensor in tensors.items()}
     with device.current(), contextlib.ExitStack() as cleanup:
         for start, end in _merged(list(ranges.values())):

@@ -54,9 +54,10 @@ class Outputs:
         if len(values) != len(self._inputs):
             self.rules.count(len(values), self._inputs)
         like, allocator = None if self._example is None else inputs[self._example], allocator or frameworks.allocator
+        kind: Any = type(like)
         try:
             for position, dtype, shape in self.specs:
-                values.insert(position, allocator(type(like), dtype, self._on_host)(shape(inputs), like))
+                values.insert(position, allocator(kind, dtype, self._on_host)(shape(inputs), like))
         except Exception:
             self._blame(inputs)
             raise

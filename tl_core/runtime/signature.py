@@ -65,7 +65,7 @@ def signature_of(program: PrimFunc, out_idx: int | Sequence[int] | None) -> Sign
         if names_in_any(shape + strides):
             symbols |= {(str(var.name), dtype_of(var)) for var in find([param.ty.shape, param.ty.strides], Var)}
 
-    grids, values = [], {}
+    grids, values = [], dict[Var, Formula]()
     for launch in Launch.all_in(program):
         for bind in launch.host:
             values[bind.var] = from_ir(bind.value, values, bind.span)

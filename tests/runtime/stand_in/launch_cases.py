@@ -352,7 +352,7 @@ def test_dropped_kernels_free_their_modules_unless_a_graph_holds_them(seen):
     kernel, state("capturing").value = copy_kernel(), 1
     with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", 0), 64):
         kernel(x, y)
-    queue = kernel.launcher.device([x]).retired
+    queue = device.device_for(kernel.launcher.backend, [x]).retired
     waiting = len(queue)
     del kernel
     gc.collect()

@@ -4,6 +4,7 @@ import ctypes
 from dataclasses import dataclass
 
 import numpy as np
+from tl_cuda.backend import CudaBackend
 from tvm import ir, tirx
 
 from tl_core.backend.backend import Binary
@@ -15,7 +16,6 @@ from tl_core.runtime.kernel import assemble, rules_for
 from tl_core.runtime.memory import device_view
 from tl_core.runtime.signature import signature_of
 from tl_core.runtime.variants import Recipe, Variants
-from tl_cuda.backend import CudaBackend
 
 LIBRARY = ctypes.CDLL("libcuda.so.1")
 _POINTERS = ctypes.POINTER(ctypes.c_void_p)
@@ -93,7 +93,7 @@ def launch(grid, *uses, writes=(), threads=128, host=(), **settings):
 
 
 def function(params, *launches):
-    return tirx.PrimFunc(params, nodes.sequence(sum(launches, []))).with_attr("name", "demo")
+    return tirx.PrimFunc(params, nodes.sequence(stmt for each in launches for stmt in each)).with_attr("name", "demo")
 
 
 class Unbuilt(CudaBackend):

@@ -1,0 +1,86 @@
+"""How long a call takes."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tl_core.errors import ConfigError, suggestion
+from tl_core.runtime import device
+
+_FLUSH_BYTES = 2**28
+"""More than any GPU's L2 cache."""
+_MAX_RUNS = 2000
+_SUMMARIES: dict[str, Any] = {"mean": np.mean, "median": np.median, "min": np.min, "max": np.max}
+
+
+def do_bench(
+    fn: Callable[[], Any],
+    warmup: float = 25,
+    rep: float = 100,
+    _n_warmup: int = 0,
+    _n_repeat: int = 0,
+    quantiles: Sequence[float] | None = None,
+    fast_flush: bool = True,
+    backend: str = "event",
+    return_mode: str = "mean",
+    *,
+    setup: Callable[[], Any] | None = None,
+    on_host: bool = False,
+) -> Any:
+    """The milliseconds that `fn()` takes, after `warmup` ms of runs and over `rep` ms, or over counts if given.
+
+    Where PyTorch has a GPU, each run is timed between events, with L2 flushed. Otherwise, or `on_host`, it is timed
+    by the clock, and waits for the device. `setup` is called before each run, and is not timed. `fast_flush` and
+    `backend` choose among TileLang's timers, and have no effect.
+    """
+    if return_mode not in _SUMMARIES:
+        raise ConfigError(f"do_bench has no return_mode {return_mode!r}", hint=suggestion(return_mode, _SUMMARIES))
+    torch = sys.modules.get("torch")
+    measure = _by_events if torch and not on_host and torch.cuda.is_available() else _by_clock
+    prepare = setup or (lambda: None)
+    measure(fn, prepare, 1)  # which may compile
+    start = time.perf_counter()
+    measure(fn, prepare, 2)
+    each = (time.perf_counter() - start) / 2 * 1e3
+    warm_runs, runs = (min(int(budget / each) + 1, _MAX_RUNS) for budget in (warmup, rep))
+    measure(fn, prepare, _n_warmup or warm_runs)
+    times = measure(fn, prepare, _n_repeat or runs)
+    if quantiles is not None:
+        found = np.quantile(times, quantiles).tolist()
+        return found[0] if len(found) == 1 else found
+    return float(_SUMMARIES[return_mode](times))
+
+
+def _by_events(fn: Callable[[], Any], prepare: Callable[[], Any], runs: int) -> list[float]:
+    torch = sys.modules["torch"]
+    flush = torch.empty(_FLUSH_BYTES, dtype=torch.int8, device="cuda")
+    spans = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(runs)]
+    for begin, end in spans:
+        prepare()
+        flush.zero_()  # it also keeps the GPU busy while the host queues the call
+        begin.record()
+        fn()
+        end.record()
+    torch.cuda.synchronize()
+    return [begin.elapsed_time(end) for begin, end in spans]
+
+
+def _by_clock(fn: Callable[[], Any], prepare: Callable[[], Any], runs: int) -> list[float]:
+    times = []
+    for _ in range(runs):
+        prepare()
+        _wait()
+        start = time.perf_counter()
+        fn()
+        _wait()
+        times.append((time.perf_counter() - start) * 1e3)
+    return times
+
+
+def _wait() -> None:
+    device.synchronize_all()
+    if cupy := sys.modules.get("cupy"):
+        cupy.cuda.runtime.deviceSynchronize()
