@@ -74,7 +74,7 @@ def _certain_accesses(node: Any) -> Iterator[TensorLoad]:
     """The loads that happen whenever `node` is evaluated."""
     skipped: set[Any] = set()
     for lazy in nodes.find(node, (tirx.And, tirx.Or, ir.Call)):
-        sides = [lazy.b] if not isinstance(lazy, ir.Call) else lazy.args[1:] if ops.IF_THEN_ELSE.match(lazy) else []
+        sides = [lazy.b] if not isinstance(lazy, ir.Call) else lazy.args[1:] if op_of(lazy) is ops.IF_THEN_ELSE else []
         skipped.update(load for side in sides for load in nodes.find(side, TensorLoad))
     return (load for load in nodes.find(node, TensorLoad) if load not in skipped)
 
@@ -97,7 +97,7 @@ class _Checker:
             self._enter_loop(var, extent)
         if launch.threads > 1:
             self.per_thread.add(launch.thread)
-        self.leaves_early = any(map(ops.RETURN.match, nodes.find(launch.body, tirx.Evaluate)))
+        self.leaves_early = ops.RETURN in map(op_of, nodes.find(launch.body, tirx.Evaluate))
         self._body(launch.body, certain=not self.leaves_early, divergent=self.leaves_early)
 
     def _enter_loop(self, var: Var, extent: Expr) -> None:
@@ -165,7 +165,7 @@ class _Checker:
         return not used.isdisjoint(self.per_thread)
 
     def _track_reducer(self, buffer: Var, mode: str, stmt: Stmt) -> None:
-        if ops.FINALIZE_REDUCER.match(stmt):
+        if op_of(stmt) is ops.FINALIZE_REDUCER:
             self.pending.discard(buffer)
         elif mode == "a" and nodes.scope_of(buffer) == Scope.FRAGMENT:
             self.pending.add(buffer)

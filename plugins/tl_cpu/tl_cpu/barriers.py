@@ -6,6 +6,7 @@ import numpy as np
 from tvm.ir import Call
 
 from tl_core.ir import nodes, ops
+from tl_core.ir.op import op_of
 from tl_cpu.errors import ExecutionError
 from tl_cpu.expressions import Expressions
 from tl_cpu.machine import STOPPED, Barrier, Lanes, Waiter
@@ -31,7 +32,7 @@ def counted(code: Expressions, call: Call, at: int, arrivals: Sequence[int]) -> 
     """An arrival or a wait, at position `at`, on an element of an array of barriers."""
     element = call.args[0]
     array, number = code.slot(element.source), code(nodes.starts_of(element)[0])
-    parity = code(call.args[1]) if ops.BARRIER_WAIT.match(call) else None
+    parity = code(call.args[1]) if op_of(call) is ops.BARRIER_WAIT else None
 
     def run(lanes: Lanes) -> int | None:
         for which, barrier, threads in _each_barrier(lanes, array, number(lanes)):
@@ -51,7 +52,7 @@ def counted(code: Expressions, call: Call, at: int, arrivals: Sequence[int]) -> 
 
 
 def numbered(code: Expressions, call: Call, at: int) -> Callable[[Lanes], int | None]:
-    number, needed, waits = code(call.args[0]), code.integer(call.args[1]), ops.NAMED_SYNC.match(call) is not None
+    number, needed, waits = code(call.args[0]), code.integer(call.args[1]), op_of(call) is ops.NAMED_SYNC
 
     def run(lanes: Lanes) -> int | None:
         for _, barrier, threads in _each_barrier(lanes, None, number(lanes)):

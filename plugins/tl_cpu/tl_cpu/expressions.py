@@ -11,6 +11,7 @@ from tvm.ir import Call, Expr, TensorRegion, Var
 from tl_core.errors import CompileError
 from tl_core.ir import nodes, ops
 from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.op import op_of
 from tl_cpu import numbers
 from tl_cpu.machine import Lanes
 from tl_cpu.memory import Box
@@ -97,9 +98,9 @@ class Expressions:
         dtype = dtype_of(node)
         if isinstance(node, tirx.Cast):
             return self._applied(lambda value: numbers.cast(value, dtype), node.value)
-        if ops.IF_THEN_ELSE.match(node):
+        if op_of(node) is ops.IF_THEN_ELSE:
             return _lazily(*map(self, node.args))
-        if ops.REINTERPRET.match(node):
+        if op_of(node) is ops.REINTERPRET:
             return self._applied(lambda value: numbers.reinterpret(value, dtype), *node.args)
         if isinstance(node, Call) and node.op.name in _MATH:
             return self._applied(_MATH[node.op.name], *node.args)

@@ -6,7 +6,7 @@ from tvm.ir import Call
 from tl_core.errors import CompileError
 from tl_core.ir import nodes, ops
 from tl_core.ir.dtypes import dtype_of, is_float
-from tl_core.ir.op import Op
+from tl_core.ir.op import Op, op_of
 from tl_cpu.errors import ExecutionError
 from tl_cpu.expressions import Expressions
 from tl_cpu.machine import Lanes, Pause
@@ -53,7 +53,7 @@ def _vote(code: Expressions, call: Call) -> Action:
 
 def _check(code: Expressions, call: Call) -> Action:
     condition = code(call.args[0])
-    problem = f"assertion failed: {call.attrs['message']}" if ops.ASSERT.match(call) else "T.assume does not hold"
+    problem = f"assertion failed: {call.attrs['message']}" if op_of(call) is ops.ASSERT else "T.assume does not hold"
 
     def run(lanes: Lanes) -> None:
         if lanes.within(~condition(lanes)).any():
