@@ -15,7 +15,7 @@ from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope
 from tl_core.ir.op import Level, op_of
-from tl_core.language.values import symbol
+from tl_core.language.parameters import is_symbol
 
 
 class Linear(NamedTuple):
@@ -59,7 +59,7 @@ def _is_made(program: PrimFunc, number: int) -> bool:
 
 
 def _unbound(var: Var, span: Any) -> CompileError:
-    if not nodes.is_buffer(var) and var.same_as(symbol(var.name, dtype_of(var))):
+    if is_symbol(var):
         return CompileError(
             f"no argument gives the symbol {var.name} ({dtype_of(var)}) its value",
             span,

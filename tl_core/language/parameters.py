@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tvm.ir import Var
+from tvm.ir import Expr, PrimType, TensorLoad, Var
 
 from tl_core.ir import nodes
-from tl_core.ir.dtypes import is_integer
+from tl_core.ir.dtypes import dtype_of, is_float, is_integer
 from tl_core.ir.nodes import Scope
 from tl_core.language.builder import fault, in_function
 from tl_core.language.dtypes import DType, dtype_name
@@ -15,11 +15,13 @@ from tl_core.language.integers import Size
 from tl_core.language.tiles import Buffer, shape_text, sizes
 from tl_core.language.values import Value, index, symbol
 
+_FROM_ARGUMENTS = "Make it of Python ints, T.dynamic sizes and integer parameters, with // or T.ceildiv to divide."
 
-def _each_name(names: Any, more: tuple[Any, ...], make: Any) -> Any:
+
+def _each_name(names: Any, given: Any, make: Any) -> Any:
     if not isinstance(names, str) or not (split := re.findall(r"[^,\s]+", names)):
         raise fault(f"a symbol needs a name, not {names!r}")
-    dtype = dtype_name(more[0]) if more else "int32"
+    dtype = dtype_name(given)
     if not is_integer(dtype):
         raise fault(f"the symbol {names} must have an integer dtype, not {dtype}")
     made = tuple(make(name, dtype) for name in split)
@@ -30,7 +32,7 @@ class _Dynamic:
     """`T.dynamic("n")` is a size or stride that each call binds. `T.dynamic("m, n")` gives several."""
 
     def __call__(self, name: str, dtype: Any = "int32") -> Any:
-        return _each_name(name, (dtype,), lambda name, dtype: Value(symbol(name, dtype)))
+        return _each_name(name, dtype, lambda name, dtype: Value(symbol(name, dtype)))
 
     def __getitem__(self, key: Any) -> Any:
         return self(*key) if isinstance(key, tuple) else self(key)
@@ -44,7 +46,7 @@ def const(name: str, dtype: Any = "int32") -> Any:
     make = in_function("T.const").constant
     if make is None:
         raise fault("T.const works only in a function under @tl_core.jit", "Use T.dynamic, or a Python int.")
-    return _each_name(name, (dtype,), make)
+    return _each_name(name, dtype, make)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +73,7 @@ def is_open(size: Any) -> bool:
 def _axes(given: Any, what: str) -> tuple[Any, ...]:
     listed = list(given) if isinstance(given, tuple | list) else [given]
     sizes([0] * len(listed))  # the limit on the rank
-    return tuple(size if is_open(size) else sizes([size], what)[0] for size in listed)
+    return tuple(size if is_open(size) else host_size(sizes([size], what)[0], what) for size in listed)
 
 
 class _Annotation:
@@ -149,11 +151,13 @@ def variable_of(given: Buffer | Value | ptr) -> Var:
 def host_size(size: Size, what: str) -> Size:
     """A size that the launcher must work out, from the arguments alone."""
     found = index(size, what)
-    if isinstance(found, Value) and not all(
-        var.same_as(symbol(var.name, str(var.ty.dtype))) if not nodes.is_buffer(var) else False
-        for var in nodes.variables(found.expr)
-    ):
-        raise fault(
-            f"{what} depends on a device value", "Make it of Python ints, T.dynamic sizes and scalar parameters."
-        )
+    for part in nodes.find(found.expr, Expr) if isinstance(found, Value) else ():
+        if isinstance(part, TensorLoad) or (isinstance(part, Var) and not is_symbol(part)):
+            raise fault(f"{what} depends on a device value", _FROM_ARGUMENTS)
+        if isinstance(part.ty, PrimType) and (is_float(dtype_of(part)) or dtype_of(part) == "uint64"):
+            raise fault(f"{what} must be signed integer arithmetic, and this has a {dtype_of(part)}", _FROM_ARGUMENTS)
     return found
+
+
+def is_symbol(var: Var) -> bool:
+    return not nodes.is_buffer(var) and var.same_as(symbol(var.name, dtype_of(var)))

@@ -69,10 +69,7 @@ def make_tensor(pointer: Any, shape: Any, dtype: Any = "float32", strides: Any =
     """A tensor at an address: of a `T.ptr` parameter, or within another buffer."""
     builder = in_function("T.make_tensor")
     if isinstance(pointer, ptr) and pointer.tensor is None:
-        declared = Tensor(shape, dtype, strides)
-        for size in declared.shape + declared.strides:
-            host_size(size, f"the shape of the parameter {pointer.name}")
-        pointer.tensor = declared.buffer(pointer.name)
+        pointer.tensor = Tensor(shape, dtype, strides).buffer(pointer.name)
         return pointer.tensor
     if isinstance(pointer, ptr):
         pointer = pointer.tensor
