@@ -41,7 +41,7 @@ def holders(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     threads, registers = np.indices((layout.thread_count, layout.register_count))
     slots = threads * layout.register_count + registers
     lowest = np.full(layout.padded_shape or (1,), slots.size)
-    where = tuple(np.broadcast_to(axis, slots.shape) for axis in layout.table() or [0])
+    where = tuple(np.broadcast_to(axis, slots.shape) for axis in layout.table() or [np.zeros((), int)])
     np.minimum.at(lowest, where, slots)
     return np.divmod(lowest[tuple(slice(size) for size in layout.shape)].reshape(layout.shape), layout.register_count)
 
@@ -103,7 +103,7 @@ def draw(
     close.imshow(colours[:close_rows, :close_columns], interpolation="nearest")
     close.set_title(f"the framed corner: {sheet.caption}" if whole else sheet.caption, fontsize=10)
     _label_cells(close, sheet, close_rows, close_columns)
-    key = [Patch(color=_tint(hue, 0.55), label=text) for hue, text in enumerate(sheet.key)]
+    key = [Patch(color=tuple(_tint(hue, 0.55)), label=text) for hue, text in enumerate(sheet.key)]
     figure.legend(handles=key, loc="outside lower center", ncols=8, frameon=False, fontsize=9)
     return figure
 

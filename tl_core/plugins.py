@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import importlib_metadata
 import pluggy
 
-from tl_core.errors import CompileError, ConfigError, PluginError, suggestion
+from tl_core.errors import CompileError, ConfigError, DeviceError, PluginError, suggestion
 from tl_core.hookspec import API_VERSION, Hooks, Observers
 
 GROUP = "tl_core"
@@ -247,7 +247,7 @@ def blaming(plugin: str, activity: str) -> Iterator[None]:
     """Turn a crash into a `PluginError`. Errors that already say who is at fault go through."""
     try:
         yield
-    except (CompileError, PluginError):
+    except (CompileError, DeviceError, PluginError):
         raise
     except Exception as error:
         raise PluginError(plugin, f"{activity} raised {type(error).__name__}: {error}") from error

@@ -46,10 +46,13 @@ class BackendEntry:
 
 
 @plugins.per_plugin_set
+def providers() -> dict[str, tuple[str, BackendEntry]]:
+    """The backends by name, each beside the name of its plugin."""
+    return dict(sorted(plugins.by_name(plugins.collect("tl_backends", BackendEntry), "backend").items()))
+
+
 def entries() -> dict[str, BackendEntry]:
-    """The backends that plugins provide, by name."""
-    named = plugins.by_name(plugins.collect("tl_backends", BackendEntry), "backend")
-    return {name: entry for name, (_, entry) in sorted(named.items())}
+    return {name: entry for name, (_, entry) in providers().items()}
 
 
 def how_to_get(backend: str) -> str:
@@ -86,7 +89,11 @@ def choose(target: str | None = "auto") -> str:
     for name in (target, os.environ.get("TL_TARGET", "").strip()):
         if name and name != "auto":
             return name
-    return next((name for name, entry in entries().items() if entry.sees_device and entry.sees_device()), "cpu")
+    for name, (plugin, entry) in providers().items():
+        with plugins.blaming(plugin, "looking for a device"):
+            if entry.sees_device and entry.sees_device():
+                return name
+    return "cpu"
 
 
 def resolve(target: str | None = "auto") -> Backend:
@@ -104,4 +111,5 @@ def resolve(target: str | None = "auto") -> Backend:
     elif colon and architecture not in entry.architectures:
         hint = suggestion(architecture, entry.architectures)
         raise ConfigError(f"the backend {name!r} has no architecture {architecture!r}", hint=hint)
-    return entry.create(architecture or None)
+    with plugins.blaming(providers()[name][0], f"creating the backend {name!r}"):
+        return entry.create(architecture or None)

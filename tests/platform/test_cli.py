@@ -27,6 +27,13 @@ def scale(n, dtype="float32", factor=2):
 ready = scale(64)
 jitted = tl_core.jit(pass_configs={"tl.disable_passes": ["no-such-pass"]})(scale)
 
+@tl_core.jit(target="cuda:sm_80")
+def eager(X, factor):
+    n = T.const("n")
+    X: T.Tensor((n,), "float32")
+    with T.Kernel(1):
+        X[n - 1] = factor
+
 def faulty():
     @T.prim_func
     def faulty(X: T.Tensor((4,), "float32")):
@@ -62,6 +69,11 @@ def test_a_factorys_arguments_reach_the_program(tlc):
     text = tlc("compile @:scale 48 dtype=int8 factor=-3 -t cpu -e ir --after tracing").stdout
     assert text.startswith("def scale(X: int8[48]):")
     assert "-3" in text
+
+
+def test_a_jit_function_brings_its_target_and_takes_sizes_for_tensors(tlc):
+    assert "X[11] = 2.5" in tlc("compile @:eager n=12 factor=2.5 -e ir --after tracing").stdout
+    assert ".target sm_80" in tlc("compile @:eager n=12 factor=2.5 -e assembly").stdout
 
 
 def test_each_form_of_output(tlc, tmp_path):

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -180,7 +181,7 @@ def test_observers_see_the_compile_and_an_unbroken_chain_of_passes(plug, program
     name, *steps, (seen, seconds) = events
     assert (name, seen) == ("cuda:sm_80", kernel)
     assert 0 < sum(step.seconds for step in steps) < seconds
-    breaks = [after for before, after in zip(steps, steps[1:], strict=False) if not after.before.same_as(before.after)]
+    breaks = [after for before, after in itertools.pairwise(steps) if not after.before.same_as(before.after)]
     assert [step.before.attrs["name"] for step in breaks] == ["twice_1"]
 
 

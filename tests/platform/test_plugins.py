@@ -13,8 +13,8 @@ from tl_core.targets import BackendEntry
 @pytest.mark.parametrize(
     ("members", "message"),
     [
-        ({"tl_pases": hookimpl(list)}, "no hook 'tl_pases'. Did you mean 'tl_passes'"),
-        ({"tl_passes": list}, "Mark it with @tl_core.hookimpl"),
+        ({"tl_pases": hookimpl(lambda: None)}, "no hook 'tl_pases'. Did you mean 'tl_passes'"),
+        ({"tl_passes": lambda: None}, "Mark it with @tl_core.hookimpl"),
         ({"tl_passes": hookimpl(lambda arch: [])}, "arch"),
         ({"tl_passes": hookimpl(wrapper=True)(lambda: (yield))}, "cannot be wrapped"),
         ({"TL_API_VERSION": 2}, "needs plugin API version 2, but this tl-core has 1"),
@@ -117,6 +117,15 @@ def test_a_missing_target_says_what_to_do(without, name, message):
         targets.resolve(name)
 
 
+def test_a_backend_that_crashes_or_clashes_is_named(plug):
+    plug("acme", tl_backends=lambda: [BackendEntry("npu", lambda architecture: 1 / 0)])
+    with pytest.raises(PluginError, match="plugin 'acme': creating the backend 'npu' raised ZeroDivisionError"):
+        targets.resolve("npu")
+    plug("rival", tl_backends=lambda: [BackendEntry("npu", None)])
+    with pytest.raises(PluginError, match="plugin 'rival': its backend 'npu' is also provided by 'acme'"):
+        targets.resolve("cpu")
+
+
 def test_broken_and_clashing_installs_fail_at_every_use_until_blocked(site):
     site.install("broken", "import a_missing_module")
     site.install("one", "", plugin="twin")
@@ -140,21 +149,19 @@ def test_broken_and_clashing_installs_fail_at_every_use_until_blocked(site):
     assert printed[4] == "True"
 
 
-DOUBLE = """
+PRINT_CONSTANT = """
+    import re
     import sys
-    import numpy as np
     import tl_core
     import tl_core.language as T
 
     @T.prim_func
     def program(Out: T.Tensor((1,), "int32")):
         with T.Kernel(1, threads=1):
-            Out[0] = 100
+            Out[0] = 10000
 
     assert not any(name.startswith("tl_") and not name.startswith("tl_core") for name in sys.modules)
-    out = np.zeros(1, "int32")
-    tl_core.compile(program, target=TARGET)(out)
-    print(out[0])
+    print(*re.findall(r"\\b\\d0000\\b", tl_core.compile(program, target=TARGET).get_kernel_source()))
 """
 
 CHANGER = """
@@ -165,7 +172,7 @@ CHANGER = """
 
     def run(func, ctx):
         print("ran", end=" ")
-        return rewrite(func, tirx.IntImm, lambda node: const({}) if node.value == 100 else node)
+        return rewrite(func, tirx.IntImm, lambda node: const({}) if node.value == 10000 else node)
 
     @hookimpl
     def tl_passes():
@@ -174,18 +181,18 @@ CHANGER = """
 
 
 def test_installing_editing_or_blocking_a_plugin_invalidates_the_cache(site):
-    script = DOUBLE.replace("TARGET", "'sim:sm_80'")
-    site.install("changer", CHANGER.format(7))
-    assert site.python(script) == "ran 7\n"
-    assert site.python(script) == "7\n"
-    site.install("changer", CHANGER.format(8))  # of the same size
-    assert site.python(script) == "ran 8\n"
-    assert site.python(script, TL_BLOCK_PLUGINS="changer") == "100\n"
+    script = PRINT_CONSTANT.replace("TARGET", "'cuda:sm_80'")
+    site.install("changer", CHANGER.format(70000))
+    assert site.python(script) == "ran 70000\n"
+    assert site.python(script) == "70000\n"
+    site.install("changer", CHANGER.format(80000))  # of the same size
+    assert site.python(script) == "ran 80000\n"
+    assert site.python(script, TL_BLOCK_PLUGINS="changer") == "10000\n"
 
 
 def test_an_unused_backend_loads_no_vendor_library(site):
     report = """
-    print([name for name in sys.modules if name.startswith(("cuda.bindings", "hip.", "rocm.", "tl_cuda.", "tl_hip."))])
-    print([line for line in open("/proc/self/maps") if "hiprtc" in line or "amdhip" in line])
+    print([name for name in sys.modules if name.startswith(("hip.", "rocm.", "tl_cuda.", "tl_hip."))])
+    print([line for line in open("/proc/self/maps") if any(name in line for name in ("libnvrtc", "libhiprtc", "libamdhip"))])
     """
-    assert site.python(DOUBLE.replace("TARGET", "'cpu'") + report) == "100\n[]\n[]\n"
+    assert site.python(PRINT_CONSTANT.replace("TARGET", "'cpu'") + report) == "10000\n[]\n[]\n"

@@ -7,7 +7,7 @@ import tl_core.testing
 from tl_core import CompileError, PluginError
 from tl_core.ir import nodes, ops
 from tl_core.ir.op import Level, Op
-from tl_core.language.builder import in_block
+from tl_core.language.extend import emit, region
 from tl_core.pipeline import TileOp
 
 MARK, TWICE = Op("test.mark", Level.TILE, "w"), Op("test.twice", Level.TILE, "w")
@@ -15,8 +15,7 @@ MARK, TWICE = Op("test.mark", Level.TILE, "w"), Op("test.twice", Level.TILE, "w"
 
 def declare(name, op, meaning, lowering=None):
     def function(tile):
-        builder = in_block(f"T.{name}")
-        builder.emit(op.stmt(tile.region(), span=builder.span))
+        emit(op, region(tile))
 
     return TileOp(name, op, function, meaning, lowering)
 

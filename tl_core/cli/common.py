@@ -57,6 +57,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) ->
         table.add_column(heading, overflow="fold")
     for row in rows:
         table.add_row(*row)
-    Console(width=None if Console().is_terminal else _UNWRAPPED, markup=False, highlight=False, emoji=False).print(
-        table
-    )
+    console = Console(width=None if Console().is_terminal else _UNWRAPPED, markup=False, highlight=False, emoji=False)
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), color=True)

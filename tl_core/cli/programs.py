@@ -7,7 +7,7 @@ import re
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from tl_core.cli.common import config_option, literal, show, show_table, target_
 from tl_core.config_keys import options_from
 from tl_core.errors import CompileError, PluginError, suggestion
 from tl_core.ir.text import to_text
+from tl_core.jitting import Eager, Jitted
 from tl_core.pipeline import Step, lower
 
 
@@ -49,8 +50,8 @@ def _call_arguments(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
     return positional, named
 
 
-def load(where: str, words: Sequence[str]) -> tuple[PrimFunc, dict[str, Any]]:
-    """The program that FILE:NAME and a factory's arguments stand for, and the `pass_configs` that it comes with."""
+def load(where: str, words: Sequence[str]) -> tuple[PrimFunc, Mapping[str, Any]]:
+    """The program that FILE:NAME and a factory's arguments stand for, and the keywords of its `jit`."""
     file, _, name = where.rpartition(":")
     path = Path(file)
     if not name.isidentifier() or not file:
@@ -63,20 +64,22 @@ def load(where: str, words: Sequence[str]) -> tuple[PrimFunc, dict[str, Any]]:
     if name not in names:
         offered = [key for key, value in names.items() if isinstance(value, PrimFunc) or callable(value)]
         raise click.UsageError(f"{file} defines no {name!r}. {suggestion(name, offered)}")
-    found, pass_configs = names[name], {}
+    found = names[name]
+    settings = found.settings if isinstance(found, Jitted) else {}
     if callable(found) and not isinstance(found, PrimFunc):
         positional, named = _call_arguments(words)
         try:
-            inspect.signature(found).bind(*positional, **named)
+            if not isinstance(found, Eager):  # which takes the sizes of its tensors in their place
+                inspect.signature(found).bind(*positional, **named)
         except TypeError as error:
             raise click.UsageError(f"{name}{inspect.signature(found)}: {error}.") from None
         with _users_code(path):
-            found = found(*positional, **named)
+            found = (found.get_tir if isinstance(found, Jitted) else found)(*positional, **named)
     elif words:
         raise click.UsageError(f"{name} is not a factory, so it takes no arguments.")
     if not isinstance(found, PrimFunc):
         raise click.UsageError(f"{name} gives {type(found).__name__}, not a program made with @T.prim_func.")
-    return found, pass_configs
+    return found, settings
 
 
 def _takes_program(command: Callable[..., None]) -> Callable[..., None]:
@@ -85,9 +88,14 @@ def _takes_program(command: Callable[..., None]) -> Callable[..., None]:
     @target_option
     @config_option
     @functools.wraps(command)
-    def with_program(where: str, words: Sequence[str], pass_configs: dict[str, Any], **others: Any) -> None:
-        program, own_configs = load(where, words)
-        command(program, pass_configs={**own_configs, **pass_configs}, **others)
+    def with_program(
+        where: str, words: Sequence[str], target: str, pass_configs: dict[str, Any], **others: Any
+    ) -> None:
+        program, settings = load(where, words)
+        if target == "auto":
+            target = settings.get("target") or target
+        own_configs = options_from(settings.get("pass_configs"), settings.get("compile_flags"))
+        command(program, target, {**own_configs, **pass_configs}, **others)
 
     return with_program
 
@@ -153,7 +161,7 @@ def _only(steps: list[Step], names: Sequence[str]) -> list[Step]:
 @click.command()
 @_takes_program
 def explain(program: PrimFunc, target: str, pass_configs: dict[str, Any]) -> None:
-    """Say what each line of a program became, and what the kernel uses."""
+    """Say what each line of a program became."""
     show(str(tl_core.compile(program, target=target, pass_configs=pass_configs).explain()), "text")
 
 
@@ -178,7 +186,7 @@ def trace_(program: PrimFunc, target: str, pass_configs: dict[str, Any], names: 
     "--draw", "folder", type=click.Path(file_okay=False, path_type=Path), help="Save pictures in this folder."
 )
 def layouts(program: PrimFunc, target: str, pass_configs: dict[str, Any], folder: Path | None) -> None:
-    """List the layout of each fragment and shared tile, or draw them."""
+    """List or draw the layouts of a program's tiles."""
     tiles = trace.tiles(program, target, pass_configs)
     show_table(["tile", "dtype", "layout"], [(tile.name, tile.dtype, str(tile.layout)) for tile in tiles])
     if folder is None:

@@ -28,7 +28,7 @@ def plugins_() -> None:
     """List the plugins, and what each provides."""
     provided = [
         (plugin, f"target {entry.name}" + (f" ({', '.join(entry.architectures)})" if entry.architectures else ""))
-        for plugin, entry in plugins.collect("tl_backends", targets.BackendEntry)
+        for plugin, entry in targets.providers().values()
     ]
     provided += [(plugin, f"T.{name}") for name, (plugin, _) in tile_ops().items()]
     rows = []
@@ -86,13 +86,13 @@ def clear() -> None:
 
 @click.command()
 def doctor() -> None:
-    """Show the toolchains and GPUs found, and how to get what is missing.
+    """Look for toolchains and GPUs.
 
-    It fails only if no backend is installed or a plugin is broken.
+    It says how to get what is missing, and fails only if no backend is installed or a plugin is broken.
     """
     versions = ", ".join(f"{name} {importlib_metadata.version(name)}" for name in ("tl-core", "apache-tvm"))
     findings = [("core", Finding("versions", True, f"{versions}, Python {platform.python_version()}"))]
-    for plugin, entry in plugins.collect("tl_backends", targets.BackendEntry):
+    for plugin, entry in targets.providers().values():
         with plugins.blaming(plugin, f"diagnosing {entry.name}"):
             found = entry.diagnose() if entry.diagnose else ()
             findings += [(entry.name, finding) for finding in (Finding("plugin", True, plugin), *found)]
@@ -101,7 +101,7 @@ def doctor() -> None:
     show_table(["backend", "part", "", ""], [(name, it.subject, states[it.found], it.text) for name, it in findings])
     if not targets.entries():
         raise click.ClickException("no backend is installed, so nothing can be compiled.")
-    click.echo(f'\nThe target "auto" is {targets.resolve("auto").name}.')
+    click.echo(f'\nThe target "auto" is {targets.choose("auto")}.')
 
 
 @click.command(context_settings={"ignore_unknown_options": True})

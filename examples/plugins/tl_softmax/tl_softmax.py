@@ -4,12 +4,11 @@ import math
 
 from tvm import ir, tirx
 
-from tl_core import CompileError, hookimpl
+from tl_core import hookimpl
 from tl_core.ir import ops
-from tl_core.ir.nodes import Scope, buffer, const, load, loop, sequence, shape_of, store, whole
+from tl_core.ir.nodes import Scope, buffer, const, is_whole, load, loop, scope_of, sequence, shape_of, store, whole
 from tl_core.ir.op import Level, Op
-from tl_core.language.builder import in_block
-from tl_core.language.tiles import Buffer
+from tl_core.language.extend import emit, fault, region
 from tl_core.pipeline import TileOp
 
 TL_API_VERSION = 1
@@ -19,12 +18,12 @@ SOFTMAX = Op("example.softmax", Level.TILE, access="u")  # it reads and writes i
 
 def softmax(x):
     """What programs call."""
-    builder = in_block("T.softmax")
-    if not (isinstance(x, Buffer) and x.scope() == Scope.FRAGMENT and x.ndim == 2 and x.type == "float32"):
-        raise CompileError(
-            f"T.softmax takes a whole float32 fragment of two axes, not {x!r}", hint="T.copy it into one."
-        )
-    builder.emit(SOFTMAX.stmt(x.region(), span=builder.span))
+    part = region(x)
+    if not (is_whole(part) and scope_of(part.source) == Scope.FRAGMENT and len(part.region) == 2):
+        raise fault(f"T.softmax takes a whole fragment of two axes, not {x!r}", "T.copy it into one.")
+    if x.dtype != "float32":
+        raise fault(f"T.softmax takes a float32 fragment, not {x.dtype}", "T.copy converts it.")
+    emit(SOFTMAX, part)
 
 
 def in_plain_ops(call, exponential, divide):
