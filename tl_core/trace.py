@@ -60,7 +60,7 @@ def tiles(program: PrimFunc, target: str = "auto", pass_configs: Mapping[Any, An
     lower(program, facts, options=options_from(pass_configs, None), observe=remember)
     found: dict[str, Tile] = {}
     for alloc in find([func.body for func in last.values()], tirx.AllocBuffer):
-        if "layout" in alloc.annotations:
+        if "layout" in alloc.annotations and "arrivals" not in alloc.annotations:  # a barrier is no tile
             name, number = str(alloc.buffer.name), 1
             while name in found:
                 number += 1

@@ -193,6 +193,6 @@ def test_installing_editing_or_blocking_a_plugin_invalidates_the_cache(site):
 def test_an_unused_backend_loads_no_vendor_library(site):
     report = """
     print([name for name in sys.modules if name.startswith(("hip.", "rocm.", "tl_cuda.", "tl_hip."))])
-    print([line for line in open("/proc/self/maps") if any(name in line for name in ("libnvrtc", "libhiprtc", "libamdhip"))])
+    print(re.findall("libnvrtc|libhiprtc|libamdhip", open("/proc/self/maps").read()))
     """
     assert site.python(PRINT_CONSTANT.replace("TARGET", "'cpu'") + report) == "10000\n[]\n[]\n"
