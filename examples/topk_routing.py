@@ -1,0 +1,68 @@
+"""Routing for a mixture of experts: each token's k best experts, and a softmax over them. Ties go to the first."""
+
+import numpy as np
+from common import Example, normal, zeros
+
+import tl_core.language as T
+
+K = 8
+
+
+def topk_routing(tokens, experts, k=K, rows=16, threads=128):
+    @T.prim_func
+    def kernel(
+        Logits: T.Tensor((tokens, experts), "float32"),
+        Chosen: T.Tensor((tokens, k), "int32"),
+        Gates: T.Tensor((tokens, k), "float32"),
+    ):
+        with T.Kernel(T.ceildiv(tokens, rows), threads=threads) as block:
+            logit = T.alloc_fragment((rows, experts), "float32")
+            candidate = T.alloc_fragment((rows, experts), "int32")
+            best = T.alloc_fragment((rows,), "float32")
+            winner = T.alloc_fragment((rows,), "int32")
+            top = T.alloc_shared((rows, k), "float32")
+            gate = T.alloc_fragment((rows, k), "float32")
+            total = T.alloc_fragment((rows,), "float32")
+
+            T.copy(Logits[block * rows, 0], logit)
+            for rank in T.serial(k):
+                T.reduce_max(logit, best, dim=1)
+                for i, j in T.Parallel(rows, experts):
+                    candidate[i, j] = T.if_then_else(logit[i, j] == best[i], j, experts)
+                T.reduce_min(candidate, winner, dim=1)
+                for i, j in T.Parallel(rows, experts):
+                    logit[i, j] = T.if_then_else(j == winner[i], -T.infinity("float32"), logit[i, j])
+                for i in T.Parallel(rows):
+                    Chosen[block * rows + i, rank] = winner[i]
+                    top[i, rank] = best[i]
+            for i, r in T.Parallel(rows, k):
+                gate[i, r] = T.exp(top[i, r] - top[i, 0])
+            T.reduce_sum(gate, total, dim=1)
+            for i, r in T.Parallel(rows, k):
+                Gates[block * rows + i, r] = gate[i, r] / total[i]
+
+    return kernel
+
+
+def tensors(random, tokens, experts, k=K):
+    logits = normal(random, tokens, experts).astype("float32")  # rounded, so that there are ties
+    return [logits], [zeros(tokens, k, dtype="int32"), zeros(tokens, k, dtype="float32")]
+
+
+def reference(logits, k=K):
+    chosen = np.argsort(-logits, stable=True)[:, :k]
+    gates = np.exp(logits[np.arange(len(logits))[:, None], chosen])
+    return [chosen, gates / gates.sum(1, keepdims=True)]
+
+
+EXAMPLE = Example(
+    topk_routing,
+    tensors,
+    reference,
+    small={"tokens": 40, "experts": 160},
+    realistic={"tokens": 32768, "experts": 256},
+    tolerance=1e-5,
+)
+
+if __name__ == "__main__":
+    EXAMPLE.main()
