@@ -62,6 +62,10 @@ class Backend(ABC):
         """
         return None
 
+    def warm_up(self) -> None:
+        """Get the toolchain ready, in another thread, while the passes run."""
+        return None
+
     @abstractmethod
     def build(self, kernels: Sequence[PrimFunc], options: Options) -> Binary:
         """Compile one lowered function for each launch. It needs no device, and several threads may be in it."""

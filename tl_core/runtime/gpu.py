@@ -16,8 +16,9 @@ from tl_core.runtime.archive import Build
 from tl_core.runtime.arguments import INTEGER, REAL, TENSOR, Tensor
 from tl_core.runtime.device import Device, device_of
 from tl_core.runtime.launcher import Launcher
-from tl_core.runtime.native import Function, MapState, Site, Stub
+from tl_core.runtime.native import Stub
 from tl_core.runtime.plan import Plan
+from tl_core.runtime.support import NO_DEVICE, Function, MapState, Site, ffi_library, support
 from tl_core.runtime.variants import Variants
 
 MAX_SITES = 64
@@ -92,7 +93,7 @@ class GpuLauncher(Launcher):
         index = driver.current_device() if first is None else call.arguments[first].device
         site, build, module = self._sites.get((call_class, index)) or self._add(call_class, device_of(driver, index))
         self.check_limits(call, build, [function.resident_blocks for function in module.functions])
-        _RUN(site.run)(ctypes.addressof(site), b"".join(map(_pack, call.arguments)))
+        _RUN(support().run.value or 0)(ctypes.addressof(site), b"".join(map(_pack, call.arguments)))
         return 0
 
     def stream(self, device: int, _: int = 0) -> int:
@@ -117,8 +118,9 @@ class GpuLauncher(Launcher):
                     device.unload_retired(told or self.stream(device.index))
                     self._modules[build.variant, device.index] = _Module(build, device)
             module, model = self._modules[build.variant, device.index], self._stub(build.plans).site
-            is_first = model is self.first.site and model.device == native.NO_DEVICE and build is self.usual
-            site = model if is_first else Site(model.admit, model.run, model.owner)
+            is_first = model is self.first.site and model.device == NO_DEVICE and build is self.usual
+            shared = {name: getattr(model, name) for name in ("admit", "launches", "owner", "device_type")}
+            site = model if is_first else Site(**shared)
             module.fill(site, call_class)
             if not is_first and len(self._sites) < MAX_SITES:
                 self._last.next, self._last = ctypes.addressof(site), site
@@ -129,7 +131,7 @@ def _unpack(address: int, count: int) -> list[Any]:
     values: list[Any] = []
     receiver = tvm_ffi.convert(lambda *given: values.extend(given))
     handle, result = ctypes.c_void_p(receiver.__chandle__()), (ctypes.c_int64 * 2)()
-    native.ffi_library().TVMFFIFunctionCall(handle, ctypes.c_void_p(address), count, result)
+    ffi_library().TVMFFIFunctionCall(handle, ctypes.c_void_p(address), count, result)
     return values
 
 

@@ -1,8 +1,8 @@
 """The builds of one program for one backend: made when first needed, and bounded in number."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -52,20 +52,32 @@ class Recipe:
         key = self.key(variant)
         if key and (found := cache.read(key)):
             return found  # type: ignore[no-any-return]
-        functions = tuple(self.lower(variant).functions)
         signature = self.rules.signature
-        self.rules.symbols.require(
-            named(str(var.name)) for func in functions for var in func.params[len(signature.parameters) :]
-        )
-        plans = tuple(plan_of(func, index, signature) for index, func in enumerate(functions))
-        with ThreadPoolExecutor(1) as pool:
+        with contextlib.ExitStack() as waits:
+            waits.callback(_start(self.backend.warm_up).join)
+            functions = tuple(self.lower(variant).functions)
+            symbols = [var for func in functions for var in func.params[len(signature.parameters) :]]
+            self.rules.symbols.require(named(str(var.name)) for var in symbols)
+            plans = tuple(plan_of(func, index, signature) for index, func in enumerate(functions))
             if meanwhile:
-                pool.submit(meanwhile, plans)
+                waits.callback(_start(lambda: meanwhile(plans)).join)
             binary = self.backend.build(functions, self.options)
         if key is None:
             return Build(variant, plans, binary, functions)
         cache.write(key, build := Build(variant, plans, binary))
         return build
+
+
+def _start(head_start: Callable[[], object]) -> threading.Thread:
+    """Its errors are dropped: the caller goes on to do the same work, and meets them then."""
+
+    def run() -> None:
+        with contextlib.suppress(Exception):
+            head_start()
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    return thread
 
 
 class Variants:

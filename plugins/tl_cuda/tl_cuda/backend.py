@@ -31,6 +31,9 @@ class CudaBackend(GpuBackend):
     def toolchain(self) -> str:
         return f"{nvrtc.identity()}, {self.target.shared_bytes} bytes of shared memory"
 
+    def warm_up(self) -> None:
+        nvrtc.warm_up()
+
     def compile(self, source: str, names: tuple[str, ...], options: Options) -> Binary:
         return nvrtc.compile(source, names, _REAL_ARCHITECTURES[self.architecture], options.get("tl.compile_flags", ()))
 

@@ -34,6 +34,12 @@ def identity() -> str:
     return f"NVRTC {major}.{minor} ({os.path.getsize(path)} bytes)"
 
 
+@cache
+def warm_up() -> None:
+    """The first compile in a process also loads NVRTC's built-ins."""
+    compile('extern "C" __global__ void nothing() {}', (), "sm_80", ())
+
+
 def compile(source: str, names: tuple[str, ...], architecture: str, user_flags: Sequence[str]) -> Binary:
     from cuda.bindings import nvrtc
 

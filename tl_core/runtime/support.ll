@@ -1,0 +1,174 @@
+; The part of the native launcher that all kernels share. support.py fills in each name after a dollar sign:
+; the offset of a field of Site or MapState, or the address of a C function.
+
+@stream = private constant [7 x i8] c"stream\00"
+@fail = private constant [5 x i8] c"fail\00"
+@resolve = private constant [8 x i8] c"resolve\00"
+@two_words = private constant [3 x i8] c"LL\00"
+
+; Calls a method of the site's owner, which returns an integer. After an exception it gives -1 and leaves that set.
+define internal i64 @python(ptr %site, ptr %method, i64 %a, i64 %b) #0 {
+  %owner.at = getelementptr i8, ptr %site, i64 $owner
+  %owner = load ptr, ptr %owner.at
+  %gil = call i32 $PyGILState_Ensure()
+  %answer = call ptr (ptr, ptr, ptr, ...) $PyObject_CallMethod(ptr %owner, ptr %method, ptr @two_words, i64 %a, i64 %b)
+  %raised = icmp eq ptr %answer, null
+  br i1 %raised, label %done, label %answered
+answered:
+  %number = call i64 $PyLong_AsLongLong(ptr %answer)
+  call void $Py_DecRef(ptr %answer)
+  br label %done
+done:
+  %result = phi i64 [-1, %0], [%number, %answered]
+  call void $PyGILState_Release(i32 %gil)
+  ret i64 %result
+}
+
+; Finds the stream and enters the context. It gives 0, or -2 to tell tvm-ffi that Python has raised.
+define internal i32 @run(ptr %site, ptr %args) #0 {
+  %previous.at = alloca i64
+  %capture.at = alloca i32
+  %device.at = getelementptr i8, ptr %site, i64 $device
+  %device = load i32, ptr %device.at
+  %type.at = getelementptr i8, ptr %site, i64 $device_type
+  %type = load i32, ptr %type.at
+  %told = call i64 $TVMFFIEnvGetStream(i32 %type, i32 %device)
+  %allocator = call i64 $TVMFFIEnvGetDLPackManagedTensorAllocator()
+  %either = or i64 %told, %allocator
+  %silent = icmp eq i64 %either, 0  ; the tensors' framework did not tell tvm-ffi its stream
+  br i1 %silent, label %ask, label %context
+ask:
+  %device.word = zext i32 %device to i64
+  %asked = call i64 @python(ptr %site, ptr @stream, i64 %device.word, i64 0)
+  %raised = icmp eq i64 %asked, -1
+  br i1 %raised, label %error, label %context
+context:
+  %stream = phi i64 [%told, %0], [%asked, %ask]
+  %get.at = getelementptr i8, ptr %site, i64 $get_context
+  %get = load ptr, ptr %get.at
+  %set.at = getelementptr i8, ptr %site, i64 $set_context
+  %set = load ptr, ptr %set.at
+  %context.at = getelementptr i8, ptr %site, i64 $context
+  %wanted = load i64, ptr %context.at
+  store i64 0, ptr %previous.at
+  %got = call i32 %get(ptr %previous.at)
+  %previous = load i64, ptr %previous.at
+  %foreign = icmp ne i64 %previous, %wanted
+  br i1 %foreign, label %enter, label %entered
+enter:
+  %switched = call i32 %set(i64 %wanted)
+  %refused = icmp ne i32 %switched, 0
+  br i1 %refused, label %failed, label %entered
+entered:
+  %default = icmp eq i64 %stream, 0  ; which cannot be captured
+  br i1 %default, label %work, label %capture
+capture:
+  %query.at = getelementptr i8, ptr %site, i64 $is_capturing
+  %query = load ptr, ptr %query.at
+  store i32 0, ptr %capture.at
+  %queried = call i32 %query(i64 %stream, ptr %capture.at)
+  %state = load i32, ptr %capture.at
+  %capturing = icmp ne i32 %state, 0
+  br i1 %capturing, label %pin, label %work
+pin:
+  %captured.at = getelementptr i8, ptr %site, i64 $captured
+  store i64 1, ptr %captured.at
+  br label %work
+work:
+  %launches.at = getelementptr i8, ptr %site, i64 $launches
+  %launches = load ptr, ptr %launches.at
+  %launched = call i32 %launches(ptr %site, ptr %args, i64 %stream)
+  br i1 %foreign, label %leave, label %left
+leave:
+  %restored = call i32 %set(i64 %previous)
+  br label %left
+left:
+  %fine = icmp eq i32 %launched, 0
+  br i1 %fine, label %done, label %failed
+failed:
+  %status = phi i32 [%switched, %enter], [%launched, %left]
+  %status.word = zext i32 %status to i64
+  %never = call i64 @python(ptr %site, ptr @fail, i64 %status.word, i64 0)
+  br label %error
+error:
+  ret i32 -2
+done:
+  ret i32 0
+}
+
+; Offers the call to the next site, or after the last to Python.
+define internal i32 @pass_on(ptr %site, ptr %args, i32 %count) #0 {
+  %next.at = getelementptr i8, ptr %site, i64 $next
+  %next = load atomic ptr, ptr %next.at acquire, align 8
+  %last = icmp eq ptr %next, null
+  br i1 %last, label %python, label %native
+native:
+  %admit.at = getelementptr i8, ptr %next, i64 $admit
+  %admit = load ptr, ptr %admit.at
+  %code = call i32 %admit(ptr %next, ptr %args, i32 %count)
+  ret i32 %code
+python:
+  %args.word = ptrtoint ptr %args to i64
+  %count.word = zext i32 %count to i64
+  %answer = call i64 @python(ptr %site, ptr @resolve, i64 %args.word, i64 %count.word)
+  %raised = icmp eq i64 %answer, -1
+  %result = select i1 %raised, i32 -2, i32 0
+  ret i32 %result
+}
+
+; Writes the map for `key` to `out`. A thread that finds the state busy encodes its own, so none ever waits.
+define internal i32 @tensor_map(ptr %encode, ptr %state, ptr %key, ptr %out) #0 {
+  %old.key = getelementptr i8, ptr %state, i64 $key
+  %old.map = getelementptr i8, ptr %state, i64 $map
+  %busy = atomicrmw xchg ptr %state, i32 1 acquire
+  %mine = icmp eq i32 %busy, 0
+  br i1 %mine, label %compare, label %make
+compare:
+  %order = call i32 $memcmp(ptr %key, ptr %old.key, i64 $key_bytes)
+  %same = icmp eq i32 %order, 0
+  br i1 %same, label %reuse, label %make
+reuse:
+  call void $memmove(ptr %out, ptr %old.map, i64 128)
+  store atomic i32 0, ptr %state release, align 4
+  ret i32 0
+make:
+  %rank.at = getelementptr i8, ptr %state, i64 $rank
+  %rank = load i32, ptr %rank.at
+  %dtype.at = getelementptr i8, ptr %state, i64 $dtype
+  %dtype = load i32, ptr %dtype.at
+  %interleave.at = getelementptr i8, ptr %state, i64 $interleave
+  %interleave = load i32, ptr %interleave.at
+  %swizzle.at = getelementptr i8, ptr %state, i64 $swizzle
+  %swizzle = load i32, ptr %swizzle.at
+  %promotion.at = getelementptr i8, ptr %state, i64 $promotion
+  %promotion = load i32, ptr %promotion.at
+  %fill.at = getelementptr i8, ptr %state, i64 $fill
+  %fill = load i32, ptr %fill.at
+  %address = load ptr, ptr %key
+  %sizes = getelementptr i64, ptr %key, i64 1
+  %strides = getelementptr i64, ptr %sizes, i64 $max_rank
+  %box = getelementptr i8, ptr %state, i64 $box
+  %steps = getelementptr i8, ptr %state, i64 $steps
+  %status = call i32 %encode(ptr %out, i32 %dtype, i32 %rank, ptr %address, ptr %sizes, ptr %strides, ptr %box,
+                             ptr %steps, i32 %interleave, i32 %swizzle, i32 %promotion, i32 %fill)
+  br i1 %mine, label %made, label %done
+made:
+  %valid = icmp eq i32 %status, 0
+  br i1 %valid, label %keep, label %release
+keep:
+  call void $memmove(ptr %old.key, ptr %key, i64 $key_bytes)
+  call void $memmove(ptr %old.map, ptr %out, i64 128)
+  br label %release
+release:
+  store atomic i32 0, ptr %state release, align 4
+  br label %done
+done:
+  ret i32 %status
+}
+
+define i32 @__tvm_ffi_link(ptr %unused, ptr %args, i32 %count, ptr %result) #0 {
+  store ptr @run, ptr $exports
+  store ptr @pass_on, ptr getelementptr (ptr, ptr $exports, i64 1)
+  store ptr @tensor_map, ptr getelementptr (ptr, ptr $exports, i64 2)
+  ret i32 0
+}
