@@ -1,0 +1,108 @@
+"""Runs random tile programs on some targets, and compares the results with the interpreter's."""
+
+import argparse
+import itertools
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+from tests.fuzz.checking import FAST_PATHS, TOO_LARGE, Outcome, check
+from tests.fuzz.programs import generate
+from tests.fuzz.shrinking import shrink
+from tests.fuzz.workers import results
+
+SIMULATORS = "sim:sm_90,sim:sm_80,sim:gfx942,sim:sm_90,sim:gfx90a"
+"""Hopper has the most paths, and so takes two turns."""
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path, help="saved programs to run again, in place of new ones")
+    parser.add_argument("--count", type=int, default=5000, help="how many programs")
+    parser.add_argument("--targets", default=SIMULATORS, help="the targets, which take turns")
+    parser.add_argument("--each", action="store_true", help="run every program on every target")
+    parser.add_argument("--seed", type=int, default=0, help="the number of the first program")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no program after this long")
+    parser.add_argument("--patience", type=float, default=60, help="seconds after which one program counts as hung")
+    parser.add_argument("--shrink", action="store_true", help="cut each failing program down before printing it")
+    parser.add_argument("--save", type=Path, help="a folder for the failing programs, which are then not printed")
+    return parser.parse_args()
+
+
+def cases(args):
+    """(name, text, targets)."""
+    targets, end = args.targets.split(","), time.monotonic() + args.seconds
+    every = list(dict.fromkeys(targets))
+    for path in args.files:
+        yield path.stem, path.read_text(), every
+    numbers = [] if args.files else range(args.seed, args.seed + args.count)
+    for number in itertools.takewhile(lambda _: time.monotonic() < end, numbers):
+        yield f"program_{number}", generate(Random(number)), every if args.each else [targets[number % len(targets)]]
+
+
+def outcomes(args, tasks, jobs):
+    def work(task):
+        return check(*task[1:], counting=True)
+
+    def spoils(found):
+        return any(outcome.problem.startswith("DeviceError") for outcome in found)
+
+    for task, found in results(work, tasks, jobs, args.patience, spoils):
+        yield task, [Outcome(found, found)] * len(task[2]) if isinstance(found, str) else found
+
+
+def report(args, name, text, target, outcome):
+    def still_fails(trial):
+        nonlocal outcome
+        ((_, (found,)),) = outcomes(args, [(name, trial, [target])], 1)
+        outcome = found if found.kind == outcome.kind else outcome
+        return found is outcome
+
+    text = shrink(text, still_fails) if args.shrink else text
+    print(f"\nFAILED {name} on {target}: {outcome.problem}", flush=True)
+    if args.save:
+        args.save.mkdir(parents=True, exist_ok=True)
+        (args.save / f"{name}.py").write_text(text)
+    else:
+        print(text, flush=True)
+
+
+def warm_up():
+    """Imports the compiler once, for all workers. Nothing here may open a GPU, since they are forked."""
+    import tl_passes_std.passes  # noqa: F401
+
+    check(generate(Random(0)), [])
+
+
+def main():
+    args, start = parse(), time.monotonic()
+    runs, reached, failures = Counter(), Counter(), Counter()
+    with tempfile.TemporaryDirectory(prefix="tl-fuzz-") as cache:
+        os.environ["TL_CACHE_DIR"] = cache  # a cached kernel would pass through no pass
+        warm_up()
+        for (name, text, targets), found in outcomes(args, cases(args), args.jobs):
+            for target, outcome in zip(targets, found):
+                runs[target] += 1
+                reached.update(outcome.reached)
+                if outcome.problem:
+                    failures[outcome.kind] += 1
+                    report(args, name, text, target, outcome)
+    where = ", ".join(f"{count} on {target}" for target, count in runs.items())
+    print(f"\n{runs.total()} runs in {time.monotonic() - start:.0f} s: {where}")
+    for name in FAST_PATHS:
+        print(f"{reached[name]:6} {name}")
+    print(f"{reached[TOO_LARGE]} refused for lack of shared memory, {failures.total()} failed")
+    for kind, count in failures.most_common():
+        print(f"{count:6} {kind}")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
