@@ -390,7 +390,7 @@ def select(condition: Any, left: Any, right: Any) -> Any:
 
 def reinterpreted(given: Any, dtype: str) -> Value:
     value = as_value(given)
-    if bits(value.type) != bits(dtype) or "bool" in (value.type, dtype):
+    if value.type != dtype and (bits(value.type) != bits(dtype) or "bool" in (value.type, dtype)):
         raise fault(
             f"{value.type} ({bits(value.type)} bits) cannot be reinterpreted as {dtype} ({bits(dtype)} bits)",
             "Cast it to a number of the same width first.",
