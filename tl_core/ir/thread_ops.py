@@ -22,7 +22,7 @@ SYNC_ANY = Op("tl.sync_any", Level.THREAD)
 """(condition): `SYNC_THREADS`, which also tells whether the condition holds in any thread."""
 
 SYNC_CLUSTER = Op("tl.sync_cluster", Level.THREAD)
-"""(): waits for all threads of the cluster, and orders their accesses."""
+"""(): waits for all threads of the cluster. It orders nothing but what `BARRIER_PUBLISH` has published."""
 
 ASYNC_COPY = Op("tl.async_copy", Level.THREAD, "wr")
 """(shared, global, valid): starts to copy 4, 8 or 16 aligned bytes. Unless `valid`, reads nothing and writes 0."""

@@ -129,12 +129,20 @@ def _wgmma_helper(
     )
 
 
+# As an instruction, so that the toolchain steps a descriptor with one 32-bit addition.
+_JOIN = Helper.function(
+    "tl_join",
+    "u64",
+    "u32 low, u32 high",
+    'u64 d;\nasm("mov.b64 %0, {%1,%2};" : "=l"(d) : "r"(low), "r"(high));\nreturn d;',
+    "join_words",
+)
 _DESCRIPTOR = Helper.function(
     "tl_descriptor",
     "u64",
-    "u32 address, i32 offset, i32 leading, i32 stride, i32 mode",
-    "u32 low = (address >> 4 & 0x3fff) + (offset >> 4) + (leading >> 4 << 16);\n"
-    "return (u64)((u32)stride >> 4 | (u32)mode << 30) << 32 | low;",
+    "u32 address, i32 offset, i32 leading, i32 stride, u32 mode",
+    "return tl_join((address >> 4 & 0x3fff) + (offset >> 4) + (leading >> 4 << 16), stride >> 4 | mode << 30);",
+    needs=(_JOIN,),
 )
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 

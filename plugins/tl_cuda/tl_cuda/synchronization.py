@@ -100,7 +100,7 @@ def spellings(hopper: bool) -> Table:
         ),
     }
     if hopper:
-        meet = asm("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;")
+        meet = asm("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
         table |= {
             thread_ops.BARRIER_EXPECT: _expect,
             thread_ops.SYNC_CLUSTER: modelled("sync_cluster", "void", "", meet),

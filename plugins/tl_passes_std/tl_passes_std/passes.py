@@ -28,6 +28,7 @@ from tl_passes_std.tile import (
     select_gemm,
     skip_masks,
     specialize_warps,
+    stage_accumulators,
     tidy,
 )
 
@@ -38,7 +39,7 @@ _PHASES = {
         "converge-tiles": converge_tiles.run,
         "skip-masks": skip_masks.run,
         "select-gemm": select_gemm.run,
-        "stage-accumulators": bulk_copies.stage_accumulators,
+        "stage-accumulators": stage_accumulators.run,
         "specialize-warps": specialize_warps.run,
         "order-blocks": block_order.run,
         "pipeline": pipeline.run,

@@ -66,9 +66,9 @@ def _width(access: Access, var: Var, atomic: str | None, target: Target, facts: 
     widest = max(min(target.vector_bytes, tensor.ty.data_alignment) * 8 // bits(dtype_of(tensor)), 1)
     if atomic is not None:
         kind = atomic, dtype_of(tensor), scope_of(tensor)
-        widest = min(
-            widest, max((r.lanes for r in target.records(Atomic) if (r.op, r.dtype, r.scope) == kind), default=1)
-        )
+        native = [r.lanes for r in target.records(Atomic) if (r.op, r.dtype, r.scope) == kind]
+        # Without an instruction, narrow elements share one 64-bit compare-and-swap.
+        widest = min(widest, max(native, default=4 if bits(dtype_of(tensor)) == 16 else 1))
     *rows, column = _indices(access)
     steps = [facts.divisor(stride) * facts.divisor(row) for stride, row in zip(outer, rows)]
     return power_of_two_in(math.gcd(facts.divisor(at(column, {var: 0})), *steps), widest)

@@ -129,7 +129,10 @@ class EarlyLoads:
 
         def visit(part: Expr, mutator: tvm_ffi.StructuralMutator) -> Expr:
             if isinstance(part, tirx.And | tirx.Or):
-                return type(part)(mutator.mutate(part.a), part.b)
+                left, right = mutator.mutate(part.a), part.b
+                if (known := self._early(left)) is not None:
+                    right = self._take(right, [*conditions, known if isinstance(part, tirx.And) else tirx.Not(known)])
+                return type(part)(left, right)
             if ops.IF_THEN_ELSE.matches(part):
                 condition, sides = mutator.mutate(part.args[0]), part.args[1:]
                 if (known := self._early(condition)) is not None:

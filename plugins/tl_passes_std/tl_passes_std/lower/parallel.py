@@ -65,9 +65,7 @@ def lower_parallel(
     vectors = layout.register_count // width
     early = EarlyLoads(body, vector, lane, width, lowering.ctx, enabled=not any(is_scope(o, ASYNC) for o in around))
     most = max(_BATCH_BYTES // early.bytes_per_vector, 1) if early.bytes_per_vector else vectors
-    unrolled = layout.register_count <= _MOST_REGISTERS and (
-        bool(uses or before or after) or vectors <= _MOST_UNROLLED_VECTORS
-    )
+    unrolled = layout.register_count <= _MOST_REGISTERS and bool(uses or before or after)
     batch = max(size for size in divisors(vectors) if size <= (most if unrolled else min(most, _MOST_UNROLLED_VECTORS)))
 
     def one_batch(number: Index) -> Stmt:
@@ -75,7 +73,9 @@ def lower_parallel(
         return early.around(steps.each, batch)
 
     kind = ForKind.UNROLLED if unrolled else ForKind.SERIAL
-    loops = counted("batch", vectors // batch, one_batch, kind, span=nest.span)
+    loops = counted(
+        "batch", vectors // batch, one_batch, kind, span=nest.span, **({} if unrolled else {"rolled": True})
+    )
     return sequence([*before, loops if everyone or before or after else when(first, loops, nest.span), *after])
 
 

@@ -5,12 +5,13 @@ from collections import Counter
 from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.tirx import PrimFunc, Stmt
+from tvm_ffi import structural_equal
 
 from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import find, rewrite, sequence, static
+from tl_core.ir.nodes import cast, find, rewrite, sequence, static
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.linear import INDEX_DTYPES
@@ -39,8 +40,18 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
             return (tirx.Div if isinstance(node, tirx.FloorDiv) else tirx.Mod)(node.a, node.b)
         return node
 
+    def one_comparison(both: tirx.And) -> Expr:
+        """0 <= i < n is one comparison of unsigned numbers."""
+        low, high = both.a, both.b
+        if not (isinstance(low, tirx.GE) and isinstance(high, tirx.LT) and static(low.b) == 0):
+            return both
+        dtype = dtype_of(high.a)
+        if dtype in INDEX_DTYPES and structural_equal(low.a, high.a) and facts.bounds(high.b)[0] >= 0:
+            return tirx.LT(cast(high.a, f"u{dtype}"), cast(high.b, f"u{dtype}"))
+        return both
+
     body = rewrite(map_teamwise(launch, within_team), tirx.AttrStmt, lambda scope: scope.body)
-    body = rewrite(body, (tirx.FloorDiv, tirx.FloorMod), truncating)
+    body = rewrite(rewrite(body, (tirx.FloorDiv, tirx.FloorMod), truncating), tirx.And, one_comparison)
     return launch.into(func, body=_without_unused(body))
 
 

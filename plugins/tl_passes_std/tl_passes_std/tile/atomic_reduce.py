@@ -20,11 +20,13 @@ from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
+from tl_core.ir.layouts import SharedLayout
 from tl_core.ir.nodes import (
     Scope,
     all_of,
     buffer,
     cast,
+    expr,
     find,
     load,
     region,
@@ -186,27 +188,38 @@ class _Reducer:
         if None in shape:
             return f"the size of {destination.name} is not a constant"
         dtype = working_dtype(dtype_of(destination))
-        cells = buffer(f"{destination.name}_gathered", shape, dtype, Scope.SHARED)
+        # One more cell takes the updates that fall outside the destination, which spares every update a branch.
+        size = math.prod(shape)  # type: ignore[arg-type]
+        cells = buffer(f"{destination.name}_gathered", [size + 1], dtype, Scope.SHARED)
         if footprint(cells) > min(_GATHER_BYTES, spare_bytes(self.launch.body, self.ctx)):
             return f"{destination.name} is too large to gather in shared memory"
-        if _count(path, team) < _LEAST_GAIN * math.prod(shape):  # type: ignore[arg-type]
+        if _count(path, team) < _LEAST_GAIN * size:
             return f"a block makes too few updates for the size of {destination.name}"
-        inside = all_of(test for index, size in zip(indices, shape) for test in (index >= 0, index < size))
+        flat = SharedLayout.row_major(shape).linear_offset  # type: ignore[arg-type]
+        names = [Var("index", index.ty) for index in indices]
+        inside = all_of(test for index, end in zip(names, shape) for test in (index >= 0, index < end))
+        cell = tirx.Select(inside, expr(flat([cast(index, "int32") for index in names])), expr(size))
         near = ops.ATOMIC.stmt(
-            region(cells, indices), cast(call.args[1], dtype), span=span, combined=True, **attrs_of(call)
+            region(cells, [cell]), cast(call.args[1], dtype), span=span, combined=True, **attrs_of(call)
         )
 
         def flush(at: list[Var]) -> Stmt:
-            return when(is_changed(load(cells, at), op), _flush(call, destination, at, load(cells, at)), span)
+            value = load(cells, [flat(at)])
+            return when(is_changed(value, op), _flush(call, destination, at, value), span)
 
         self.ctx.note(span, "atomic", "gathered in shared memory, and flushed once for each block")
         start = sequence([allocate(cells, span), as_parallel(ops.FILL(whole(cells), identity(op, dtype), span=span))])
-        return start, when(inside, near, span), Parallel.over(shape, flush, span)
+        named_indices = [tirx.Bind(name, index, span) for name, index in zip(names, indices)]
+        return start, sequence([*named_indices, near]), Parallel.over(shape, flush, span)
 
 
 def _flush(call: Call, destination: Var, indices: Sequence[Expr], value: Expr) -> Stmt:
     value = cast(value, dtype_of(destination))
     return ops.ATOMIC.stmt(region(destination, indices), value, span=call.span, combined=True, **attrs_of(call))
+
+
+def _has_wide_atomic(op: str, dtype: str, ctx: Context) -> bool:
+    return any((record.op, record.dtype) == (op, dtype) and record.lanes > 1 for record in ctx.target.records(Atomic))
 
 
 def _count(path: Path, team: Team) -> int:
@@ -223,14 +236,13 @@ def _skip_needless(body: Stmt, ctx: Context) -> Stmt:
     """
     atomics = [call for call in find(body, Call) if ops.ATOMIC.matches(call)]
     accesses = effects_of(body).accesses
-    wide = {(record.op, record.dtype) for record in ctx.target.records(Atomic) if record.lanes > 1}
 
     def change(stmt: Stmt) -> Stmt | None:
-        if not _is_update(stmt):
+        if not ops.ATOMIC.matches(stmt):
             return None
         (element, value), op, span = stmt.value.args, stmt.value.attrs["op"], stmt.span
         tensor = element.source
-        if op not in ("max", "min") or scope_of(tensor) != Scope.GLOBAL or (op, dtype_of(tensor)) in wide:
+        if op not in ("max", "min") or scope_of(tensor) != Scope.GLOBAL or _has_wide_atomic(op, dtype_of(tensor), ctx):
             return None
         alike = sum(c.args[0].source.same_as(tensor) and c.attrs["op"] == op and _is_unobserved(c) for c in atomics)
         if ctx.variant.overlapping or alike != sum(access.buffer.same_as(tensor) for access in accesses):

@@ -1,7 +1,6 @@
 """Hands to the copy engine the stores that can run behind later work, and loads that name a barrier.
 
-A store is left under way: its thread waits only before the tile is next written, and at the end. An
-accumulator on its way straight to global memory is first given a shared tile, if there is room.
+A store is left under way: its thread waits only before the tile is next written, and at the end.
 """
 
 from dataclasses import replace
@@ -14,21 +13,17 @@ from tl_core.ir import ops, thread_ops
 from tl_core.ir.dtypes import dtype_of, itemsize
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import Scope, buffer, expr, find, scope_of, sequence, starts_of, statements, static, when, whole
-from tl_core.ir.op import attrs_of, op_of
+from tl_core.ir.nodes import Scope, expr, find, scope_of, sequence, starts_of, statements, when, whole
+from tl_core.ir.op import op_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.gemm_plan import runs_in_background
 from tl_passes_std.marks import TEAM, Team, is_scope
 from tl_passes_std.tile.bulk import Engine, Transfer
-from tl_passes_std.tile.elementwise import span_of
-from tl_passes_std.tile.slots import MAX_STAGES, spare_bytes
 from tl_passes_std.tree import (
-    allocate,
     allocations,
     annotate,
     bodies,
-    footprint,
     is_parallel,
     map_statements,
     map_teamwise,
@@ -38,7 +33,7 @@ from tl_passes_std.tree import (
 )
 
 
-def _stored(stmt: Stmt) -> tuple[TensorRegion, TensorRegion, str] | None:
+def stored(stmt: Stmt) -> tuple[TensorRegion, TensorRegion, str] | None:
     """The tensor, the tile and the op, if `stmt` stores or adds a tile to global memory."""
     op = op_of(stmt)
     if op is not ops.COPY and op is not ops.TILE_ATOMIC:
@@ -52,7 +47,7 @@ def _stored(stmt: Stmt) -> tuple[TensorRegion, TensorRegion, str] | None:
     return (tensor, tile, call.attrs["op"]) if call.attrs["order"] == "relaxed" else None
 
 
-class _Stores:
+class Stores:
     """Decides which stores the engine may take."""
 
     def __init__(self, func: PrimFunc, ctx: Context) -> None:
@@ -86,42 +81,11 @@ class _Stores:
         return transfer
 
 
-def stage_accumulators(func: PrimFunc, ctx: Context) -> PrimFunc:
-    launch = Launch.of(func)
-    if MAX_STAGES in ctx.options or not ctx.target.has(thread_ops.BULK_STORE):
-        return func
-    sums = {call.args[2].source for call in find(launch.body, Call) if runs_in_background(call)}
-    if not sums:
-        return func
-    stores = _Stores(func, ctx)
-    # Pipelines come first: each loaded tile is counted as often as its loop has stages, up to three.
-    spare = spare_bytes(launch.body, ctx)
-    for loop in find(launch.body, tirx.For):
-        tiles = [tile for tile in effects_of(loop).writes if scope_of(tile) == Scope.SHARED]
-        spare -= (min(max(loop.annotations.get("stages", 1), 1), 3) - 1) * sum(map(footprint, tiles))
-
-    def change(stmt: Stmt) -> Stmt | None:
-        nonlocal spare
-        found = _stored(stmt)
-        if found is None or found[1].source not in sums or any(static(n) is None for n in span_of(found[1])):
-            return None
-        tensor, part, op = found
-        staged = buffer(f"{part.source.name}_staged", span_of(part), dtype_of(tensor.source), Scope.SHARED)
-        if footprint(staged) > spare or isinstance(stores.plan(tensor, whole(staged), op), str):
-            return None
-        spare -= footprint(staged)
-        args = (whole(staged), tensor) if op == "store" else (tensor, whole(staged))
-        onward = op_of(stmt).stmt(*args, span=stmt.span, **attrs_of(stmt.value))  # type: ignore[union-attr]
-        return sequence([allocate(staged, stmt.span), ops.COPY.stmt(part, whole(staged), span=stmt.span), onward])
-
-    return launch.into(func, body=map_statements(launch.body, change))
-
-
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     if not ctx.target.has(thread_ops.BULK_STORE):
         return func
-    stores = _Stores(func, ctx)
+    stores = Stores(func, ctx)
     engine, sources = stores.engine, dict[Var, bool]()
     repeated = {stmt for stmt, around in walk(launch.body) if any(map(_is_own_loop, around))}
 
@@ -130,7 +94,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         if copy is not None and len(copy.args) == 3 and scope_of(copy.args[0].source) == Scope.GLOBAL:
             transfer = engine.plan(*copy.args[:2])
             moved = None if isinstance(transfer, str) else _load(copy, transfer, engine)
-        elif (found := _stored(stmt)) and scope_of(found[1].source) == Scope.SHARED and stores.wanted(stmt):
+        elif (found := stored(stmt)) and scope_of(found[1].source) == Scope.SHARED and stores.wanted(stmt):
             transfer = stores.plan(*found)
             moved = None if isinstance(transfer, str) else _store(stmt, transfer, found[2], engine)
             if moved is not None:
@@ -158,7 +122,9 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
 
 
 def _is_own_loop(stmt: Stmt) -> bool:
-    return isinstance(stmt, tirx.For | tirx.While) and not (isinstance(stmt, tirx.For) and "blocks" in stmt.annotations)
+    return isinstance(stmt, tirx.For | tirx.While) and not (
+        isinstance(stmt, tirx.For) and "disjoint" in stmt.annotations
+    )
 
 
 def _leader(team: Team) -> Expr:

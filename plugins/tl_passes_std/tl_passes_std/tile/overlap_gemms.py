@@ -182,20 +182,28 @@ def _rotated(loop: Stmt, team: Team, registers: int, ctx: Context) -> Stmt | Non
     if problem := _why_not_rotate(loop, head, middle, tail, team, registers):
         ctx.note(loop.span, "loop", f"its last gemm does not overlap the next step: {problem}")
         return None
+    # The last gemm's slots are acquired just before the wait for its predecessor. That is a loop, above which the
+    # toolchain cannot hoist the wait, as it otherwise would over all the work that is meant to overlap.
+    slots, tail = parts[join : gemms[-1]], parts[gemms[-1] :]
+    clash = next((n for n, s in enumerate(middle) if effects_of(s).conflicts_with(effects_of(tail))), len(middle))
+    middle, closing = [*middle[:clash], *slots, *middle[clash:]], tail
     step, span = loop.loop_var, loop.span
     plan = plan_of(parts[gemms[0]])
     assert plan is not None
     following = statements(at(fresh(sequence(head)), {step: step + 1}))
     before = after = None
-    quiet = not any(scope_of(tile) in (Scope.SHARED, Scope.GLOBAL) for tile in effects_of(middle).writes)
+    quiet = not any(scope_of(tile) in (Scope.SHARED, Scope.GLOBAL) for tile in effects_of(parts[split:join]).writes)
     if turns := team.size > plan.piece.thread_count and quiet and ctx.options["tl.take_turns"]:
         before, take, give, after = _turns(team, plan.piece.thread_count, span)
         following.insert(gemms[0], take)
-        tail = [*tail[: gemms[-1] - join + 1], give, *tail[gemms[-1] - join + 1 :]]
+        if ctx.options.get("x.early"):
+            following.insert(gemms[0] + 2, give)
+        else:
+            tail = [tail[0], give, *tail[1:]]
     ctx.note(span, "loop", "rotated, so that its last gemm overlaps the next step" + "; warp groups take turns" * turns)
     leave = when(step + 1 >= loop.extent, tirx.Break(span), span)
     steady = with_body(loop, sequence([*middle, leave, *following, *tail]))
-    rotated = [*own, at(fresh(sequence(head)), {step: 0}), before, steady, after, *parts[join:]]
+    rotated = [*own, at(fresh(sequence(head)), {step: 0}), before, steady, after, *closing]
     return when(loop.extent > 0, sequence(rotated), span)
 
 

@@ -66,9 +66,9 @@ class Walk:
             places[self.fold_axis] = tirx.Select(tirx.EQ(half, expr(0)), long, short)
         body = sequence([*place_blocks(self.launch, places), body])
         if self.fold_axis is not None:
-            body = loop(half, tirx.min(long - short + 1, 2), body, span=span, rolled=True, blocks=True)
+            body = loop(half, tirx.min(long - short + 1, 2), body, span=span, rolled=True, disjoint=True)
         turns = (cast(block_count(self._units), "int32") - first + self.stride - 1) // self.stride
-        return fresh(loop(turn, turns, body, span=span, rolled=True, blocks=True))
+        return fresh(loop(turn, turns, body, span=span, rolled=True, disjoint=True))
 
     def resident(self) -> Launch:
         """The launch, with the fewest blocks that need no more turns than a full device would."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tvm import tirx
 from tvm.ir import Expr, Span, TensorRegion, Var
-from tvm.tirx import PrimFunc, Stmt
+from tvm.tirx import ForKind, PrimFunc, Stmt
 
 from tl_core.ir import ops, thread_ops
 from tl_core.ir.launch import Launch
@@ -12,7 +12,7 @@ from tl_core.ir.nodes import Scope, buffer, cast, const, expr, region, sequence,
 from tl_core.pipeline import Context
 from tl_passes_std import marks
 from tl_passes_std.marks import Team
-from tl_passes_std.tree import Cell, allocate, map_teamwise
+from tl_passes_std.tree import Cell, allocate, counted, map_teamwise
 
 
 class Ring:
@@ -54,13 +54,23 @@ class Ring:
     def _advance(self, counter: Cell) -> Stmt:
         return counter.set(counter.value + const(1, "uint32"), self.span)
 
-    def fill(self, size: int, loads: Sequence[Stmt]) -> Stmt:
-        """The producer's side. Its first lap waits for nothing, as a new barrier's earlier phase counts as ended."""
-        free = ops.BARRIER_WAIT.stmt(
+    def _await_free(self) -> Stmt:
+        """The first lap waits for nothing, as a new barrier's earlier phase counts as ended."""
+        return ops.BARRIER_WAIT.stmt(
             self.barrier(self.empty, self.filled), self._parity(self.filled) ^ 1, span=self.span
         )
+
+    def drain(self) -> Stmt | None:
+        """The producer's last act: no block may leave while its partner can still signal it."""
+        if self.blocks == 1:
+            return None
+        step = sequence([self._await_free(), self._advance(self.filled)])
+        return counted("slot", self.depth, lambda _: step, ForKind.SERIAL, span=self.span, rolled=True)
+
+    def fill(self, size: int, loads: Sequence[Stmt]) -> Stmt:
+        """The producer's side."""
         expect = thread_ops.BARRIER_EXPECT.stmt(self.barrier(self.full, self.filled), size, span=self.span, arrive=True)
-        return sequence([free, expect, *loads, self._advance(self.filled)])
+        return sequence([self._await_free(), expect, *loads, self._advance(self.filled)])
 
     def acquire(self, span: Span | None) -> Stmt:
         landed = ops.BARRIER_WAIT.stmt(self.barrier(self.full, self.taken), self._parity(self.taken), span=span)

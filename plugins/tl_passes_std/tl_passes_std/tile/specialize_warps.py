@@ -235,7 +235,11 @@ class _Specializer:
 
         extra, registers, trades = _register_plan(launch.threads, self.groups, target)
         block, size = Team(launch.thread, launch.threads + extra), launch.threads
-        producer = when(tirx.EQ(launch.thread, expr(size)), sequence([*prefetches, producer]), span)
+        producer = when(
+            tirx.EQ(launch.thread, expr(size)),
+            sequence([*prefetches, producer, *(ring.drain() for ring in rings)]),
+            span,
+        )
         roles = tirx.IfThenElse(
             launch.thread >= size,
             block.subteam(size, extra, sequence([*trades[:1], producer]), span),
@@ -248,9 +252,7 @@ class _Specializer:
             for bundle in self.bundles
             for tile in bundle.tiles
         ]
-        # No block may leave while its partner can still signal it.
-        farewell = thread_ops.SYNC_CLUSTER.stmt(span=span) if self.walk and self.walk.cluster > 1 else None
-        body = sequence([*storage, *(stmt for ring in rings for stmt in ring.allocations()), roles, farewell])
+        body = sequence([*storage, *(stmt for ring in rings for stmt in ring.allocations()), roles])
         launch = self.walk.resident() if self.walk else launch
         deepest = max(bundle.depth for bundle in self.bundles)
         settings = {**launch.settings, "specialized": True, "stages": deepest, "registers": registers, "min_blocks": 1}

@@ -1,0 +1,1 @@
+"""Checks and times tl-core beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,177 @@
+"""What each case computes: its tensors, its right answer, and the PyTorch call that does the same."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+DEVICE = "cuda"
+NAN, INF = float("nan"), float("inf")
+
+
+@dataclass
+class Job:
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    reference: Callable[[], Tensor | tuple[Tensor, ...]]
+    library: Callable[[], object]
+    start: float = NAN
+    """What the outputs hold before each run. NaN, where every element must be overwritten."""
+    tolerance: float = 1e-2
+    """On ‖out − expected‖ / ‖expected‖, for each output."""
+    flops: float = 0
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return self.inputs + self.outputs
+
+    @cached_property
+    def expected(self) -> tuple[Tensor, ...]:
+        answer = self.reference()
+        return answer if isinstance(answer, tuple) else (answer,)
+
+
+def random(*shape: int, dtype: str = "bfloat16") -> Tensor:
+    if dtype.startswith("int"):
+        return torch.randint(-100, 100, shape, device=DEVICE, dtype=getattr(torch, dtype))
+    return torch.randn(shape, device=DEVICE).to(getattr(torch, dtype))
+
+
+def empty(*shape: int, dtype: str = "bfloat16") -> Tensor:
+    return torch.empty(shape, device=DEVICE, dtype=getattr(torch, dtype))
+
+
+def indices(n: int, limit: int, skew: str) -> Tensor:
+    if skew == "distinct":
+        return torch.randperm(limit, device=DEVICE, dtype=torch.int32)[:n]
+    drawn = torch.randint(limit, (n,), device=DEVICE, dtype=torch.int32)
+    return {"uniform": lambda: drawn, "sorted": lambda: drawn.sort().values, "hot": lambda: drawn.fill_(3)}[skew]()
+
+
+def _unwritten(dtype: str) -> float:
+    return 127 if dtype.startswith("int") else NAN
+
+
+def _identity(op: str, dtype: str) -> float:
+    return 0 if op == "add" else torch.iinfo(getattr(torch, dtype)).min if dtype.startswith("int") else -INF
+
+
+def add(n: int) -> Job:
+    x, y, z = random(n, dtype="float32"), random(n, dtype="float32"), empty(n, dtype="float32")
+    return Job([x, y], [z], lambda: x + y, lambda: torch.add(x, y, out=z), tolerance=0)
+
+
+def copy(m: int, n: int) -> Job:
+    x, y = random(m, n), empty(m, n)
+    return Job([x], [y], lambda: x, lambda: y.copy_(x), tolerance=0)
+
+
+def gemm(
+    m: int,
+    n: int,
+    k: int,
+    dtype: str = "bfloat16",
+    out_dtype: str = "bfloat16",
+    transposed: str = "",
+    tf32: bool = False,
+) -> Job:
+    stored_x = random(k, m, dtype=dtype) if "x" in transposed else random(m, k, dtype=dtype)
+    stored_w = random(n, k, dtype=dtype) if "w" in transposed else random(k, n, dtype=dtype)
+    x, w = stored_x.T if "x" in transposed else stored_x, stored_w.T if "w" in transposed else stored_w
+    y, one = empty(m, n, dtype=out_dtype), torch.ones((), device=DEVICE)
+
+    def in_tf32() -> None:
+        torch.set_float32_matmul_precision("high")
+        torch.mm(x, w, out=y)
+        torch.set_float32_matmul_precision("highest")
+
+    library = {
+        "int8": lambda: torch._int_mm(x, w, out=y),
+        "float8_e4m3fn": lambda: torch._scaled_mm(x, w, one, one, out_dtype=y.dtype, use_fast_accum=True),
+    }.get(dtype, in_tf32 if tf32 else lambda: torch.mm(x, w, out=y))
+    tolerance = 1e-2 if tf32 else {"int32": 0, "float32": 1e-5, "float64": 1e-12}.get(out_dtype, 1e-2)
+    wide = torch.float32 if tolerance == 1e-2 else torch.float64
+    start, flops = _unwritten(out_dtype), 2 * m * n * k
+    return Job([stored_x, stored_w], [y], lambda: x.to(wide) @ w.to(wide), library, start, tolerance, flops)
+
+
+def gemm_split_k(m: int, n: int, k: int) -> Job:
+    x, w, y = random(m, k), random(k, n), empty(m, n, dtype="float32")
+    flops = 2 * m * n * k
+    return Job([x, w], [y], lambda: x.float() @ w.float(), lambda: torch.mm(x, w, out_dtype=y.dtype), 0, flops=flops)
+
+
+def gemv(n: int, k: int) -> Job:
+    w, x, y = random(n, k), random(k), empty(n)
+    return Job([w, x], [y], lambda: w.float() @ x.float(), lambda: torch.mv(w, x, out=y))
+
+
+def _attend(backend: SDPBackend, inputs: list[Tensor], causal: bool) -> Tensor:
+    with sdpa_kernel(backend if DEVICE == "cuda" else SDPBackend.MATH):
+        return F.scaled_dot_product_attention(*inputs, is_causal=causal)
+
+
+def attention(batch: int, heads: int, length: int, dim: int, causal: bool) -> Job:
+    inputs = [random(batch, heads, length, dim) for _ in range(3)]
+    return Job(
+        inputs,
+        [torch.empty_like(inputs[0])],
+        lambda: _attend(SDPBackend.EFFICIENT_ATTENTION, inputs, causal),
+        lambda: _attend(SDPBackend.CUDNN_ATTENTION, inputs, causal),
+        flops=4 * batch * heads * length**2 * dim / (2 if causal else 1),
+    )
+
+
+def softmax(m: int, n: int) -> Job:
+    x = random(m, n)
+    return Job([x], [empty(m, n)], lambda: x.float().softmax(1), lambda: x.softmax(1))
+
+
+def quantize_fp8(m: int, n: int) -> Job:
+    x = random(m, n)
+
+    def quantize() -> tuple[Tensor, Tensor]:
+        groups = x.view(m, -1, 128).float()
+        scale = groups.abs().amax(2, keepdim=True).clamp_min(1e-4) / 448
+        return (groups / scale).clamp(-448, 448).to(torch.float8_e4m3fn).view(m, n), scale.squeeze(2)
+
+    return Job([x], [empty(m, n, dtype="float8_e4m3fn"), empty(m, n // 128, dtype="float32")], quantize, quantize)
+
+
+def transpose(m: int, n: int, dtype: str = "bfloat16") -> Job:
+    x, y = random(m, n, dtype=dtype), empty(n, m, dtype=dtype)
+    return Job([x], [y], lambda: x.T, lambda: y.copy_(x.T), _unwritten(dtype), tolerance=0)
+
+
+def scale_view(m: int, n: int, dtype: str, padding: int, step: int) -> Job:
+    x, y = random(m, n * step + padding, dtype=dtype)[:, : n * step : step], empty(m, n, dtype=dtype)
+    return Job([x], [y], lambda: x * 2, lambda: torch.mul(x, 2, out=y), tolerance=0)
+
+
+def scatter_rows(op: str, n: int, slots: int, dim: int, dtype: str, skew: str) -> Job:
+    x, out, index = random(n, dim, dtype=dtype), empty(slots, dim, dtype=dtype), indices(n, slots, skew)
+    start = _identity(op, dtype)
+
+    def scatter(into: Tensor, rows: Tensor) -> Tensor:
+        return into.index_add_(0, index, rows) if op == "add" else into.index_reduce_(0, index, rows, "amax")
+
+    def reference() -> Tensor:
+        return scatter(torch.full_like(out, start, dtype=torch.float32), x.float())
+
+    exact = dtype.startswith("int") or op == "max"
+    return Job([x, index], [out], reference, lambda: scatter(out, x), start, 0 if exact else 1e-2)
+
+
+def reduce_columns(op: str, m: int, n: int, dtype: str = "float32") -> Job:
+    x = random(m, n, dtype=dtype)
+    reduce = (lambda: x.sum(0, dtype=x.dtype)) if op == "add" else (lambda: x.amax(0))
+    return Job([x], [empty(n, dtype=dtype)], reduce, reduce, _identity(op, dtype), tolerance=1e-4)
+
+
+def histogram(n: int, bins: int, skew: str) -> Job:
+    x, count = indices(n, bins, skew), empty(bins, dtype="int32")
+    return Job([x], [count], lambda: torch.bincount(x, minlength=bins), lambda: torch.histc(x, bins, 0, bins), 0, 0)

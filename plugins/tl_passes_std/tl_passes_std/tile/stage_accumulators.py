@@ -1,0 +1,120 @@
+"""Sends an accumulator to global memory through a shared tile of the size that the pipeline leaves room for.
+
+From there the copy engine takes it, behind the next tile's work. If the whole does not fit, it goes in runs
+of columns. A tile that the program set aside for just this purpose is resized in the same way.
+"""
+
+from tvm import tirx
+from tvm.ir import Call, TensorRegion, Var
+from tvm.tirx import PrimFunc, Stmt
+
+from tl_core.ir import ops, thread_ops
+from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import (
+    Index,
+    Scope,
+    buffer,
+    extents_of,
+    find,
+    is_whole,
+    region,
+    scope_of,
+    sequence,
+    starts_of,
+    static,
+    whole,
+)
+from tl_core.ir.op import with_args
+from tl_core.pipeline import Context
+from tl_passes_std.gemm_plan import runs_in_background
+from tl_passes_std.tile.bulk_copies import Stores, stored
+from tl_passes_std.tile.elementwise import plus, span_of
+from tl_passes_std.tile.slots import MAX_STAGES, spare_bytes
+from tl_passes_std.tree import allocate, counted, footprint, map_lists, without
+
+_ENOUGH_STAGES = 4
+"""To hide the latency of global memory behind a lone gemm."""
+
+_PARTS = (1, 2, 4)
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    if MAX_STAGES in ctx.options or not ctx.target.has(thread_ops.BULK_STORE):
+        return func
+    gemms = [call for call in find(launch.body, Call) if runs_in_background(call)]
+    if not gemms:
+        return func
+    sums, stores, accesses = (
+        {gemm.args[2].source for gemm in gemms},
+        Stores(func, ctx),
+        effects_of(launch.body).accesses,
+    )
+    spare, replaced = spare_bytes(launch.body, ctx), set[Var]()
+    loops = [loop for loop in find(launch.body, tirx.For) if "stages" in loop.annotations]
+    slot = sum(footprint(tile) for loop in loops for tile in effects_of(loop).writes if scope_of(tile) == Scope.SHARED)
+    asked = max((max(loop.annotations["stages"], 1) for loop in loops), default=1)
+    depths = [ctx.options.get("x.enough") or _ENOUGH_STAGES] * (len(gemms) == 1) + [min(asked, _ENOUGH_STAGES)]
+
+    def own_tile(previous: Stmt | None, part: TensorRegion, tensor: TensorRegion) -> TensorRegion | None:
+        """The accumulator, if `part` is a tile that does nothing but carry it from the previous statement."""
+        copy, tile = ops.COPY.match(previous), part.source
+        if copy is None or not (copy.args[1].source.same_as(tile) and is_whole(copy.args[1]) and is_whole(part)):
+            return None
+        private = sum(access.buffer.same_as(tile) for access in accesses) == 2
+        return (
+            copy.args[0]
+            if private and scope_of(tile) == Scope.SHARED and dtype_of(tile) == dtype_of(tensor.source)
+            else None
+        )
+
+    def change(body: list[Stmt]) -> list[Stmt]:
+        nonlocal spare
+        for position, stmt in enumerate(body):
+            if (found := stored(stmt)) is None:
+                continue
+            tensor, part, op = found
+            carried = own_tile(body[position - 1] if position else None, part, tensor)
+            source, freed = (part, 0) if carried is None else (carried, footprint(part.source))
+            # Atomics leave the registers as fast as the copy engine would make them.
+            if source.source not in sums or op != "store" or any(static(size) is None for size in span_of(source)):
+                continue
+            choices = ((depth, parts) for depth in depths for parts in _PARTS if span_of(source)[-1] % parts == 0)
+            for depth, parts in choices:
+                *rows, columns = span_of(source)
+                staged = buffer(
+                    f"{source.source.name}_staged", [*rows, columns // parts], dtype_of(tensor.source), Scope.SHARED
+                )
+                fits = footprint(staged) <= spare + freed - (depth - 1) * slot
+                if fits and not isinstance(stores.plan(_columns(tensor, 0, parts), whole(staged), op), str):
+                    if carried is not None and parts == 1:
+                        break
+                    spare += freed - footprint(staged)
+                    body[position] = _in_parts(stmt.value, source, staged, tensor, parts)
+                    if carried is not None:
+                        body[position - 1] = sequence([])
+                        replaced.add(part.source)
+                    break
+        return body
+
+    body = map_lists(launch.body, change)
+    return launch.into(func, body=without(body, lambda s: isinstance(s, tirx.AllocBuffer) and s.buffer in replaced))
+
+
+def _columns(part: TensorRegion, number: Index, parts: int) -> TensorRegion:
+    (*starts, start), (*extents, width) = starts_of(part), extents_of(part)
+    return region(part.source, [*starts, plus(start, number * (width // parts))], [*extents, width // parts])
+
+
+def _in_parts(store: Call, source: TensorRegion, staged: Var, tensor: TensorRegion, parts: int) -> Stmt:
+    span = store.span
+
+    def one(number: Index) -> Stmt:
+        onward = with_args(store, [whole(staged), _columns(tensor, number, parts)])
+        return sequence(
+            [ops.COPY.stmt(_columns(source, number, parts), whole(staged), span=span), tirx.Evaluate(onward, span)]
+        )
+
+    return sequence([allocate(staged, span), counted("part", parts, one, span=span, disjoint=True)])
