@@ -51,6 +51,7 @@ template <int count, bool grows> void set_registers() { trade_registers(count, g
 // barriers.cc
 
 u32 shared_address(const void* pointer);
+inline u64 join_words(u32 low, u32 high) { return (u64)high << 32 | low; }
 void engine_fence();
 void named_sync(int number, int threads);
 void named_arrive(int number, int threads);
@@ -106,6 +107,8 @@ TL_HALVES(f16)
 TL_HALVES(bf16)
 #undef TL_HALVES
 u16 cvt_rn_satfinite_e4m3x2_f32(float high, float low), cvt_rn_satfinite_e5m2x2_f32(float high, float low);
+int cvt_rzi_s32_f32(float a);
+u32 cvt_rzi_u32_f32(float a);
 u32 cvt_rn_f16x2_e4m3x2(u16 pair), cvt_rn_f16x2_e5m2x2(u16 pair);
 float ex2_approx_ftz_f32(float), lg2_approx_ftz_f32(float), rcp_approx_ftz_f32(float), rsqrt_approx_ftz_f32(float),
     sqrt_approx_ftz_f32(float), sin_approx_ftz_f32(float), cos_approx_ftz_f32(float), tanh_approx_f32(float);
