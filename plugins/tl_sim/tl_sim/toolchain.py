@@ -71,7 +71,7 @@ class Library:
 
     def __init__(self, models: Path) -> None:
         self._models = models
-        files = [*sorted(NATIVE.iterdir()), *sorted(models.iterdir())]
+        files = [file for folder in (NATIVE, models) for file in sorted(folder.iterdir()) if file.is_file()]
         recipe = (version(), os.uname().machine, _FLAGS, _LIBRARY_FLAGS, [file.read_bytes() for file in files])
         key = hashlib.sha256(repr(recipe).encode()).hexdigest()
         image = disk_cache.read(key)

@@ -34,6 +34,10 @@ u16 cvt_rn_satfinite_e5m2x2_f32(float high, float low) { return pack_float8(floa
 u32 cvt_rn_f16x2_e4m3x2(u16 pair) { return unpack_float8(float8_e4m3fn, pair); }
 u32 cvt_rn_f16x2_e5m2x2(u16 pair) { return unpack_float8(float8_e5m2, pair); }
 
+// A conversion to an integer clamps to the range of the result, and NaN gives 0.
+int cvt_rzi_s32_f32(float a) { return a != a ? 0 : int(fmin(fmax(a, -2147483648.0), 2147483647.0)); }
+u32 cvt_rzi_u32_f32(float a) { return a != a ? 0 : u32(fmin(fmax(a, 0.0), 4294967295.0)); }
+
 float ex2_approx_ftz_f32(float x) { return flushed(exp2f(flushed(x))); }
 float lg2_approx_ftz_f32(float x) { return log2f(flushed(x)); }
 float rcp_approx_ftz_f32(float x) { return flushed(1 / flushed(x)); }
