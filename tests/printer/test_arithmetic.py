@@ -120,6 +120,21 @@ def test_wide_values_are_rounded_only_once(code):
     check(cases)
 
 
+def test_floats_become_integers_by_truncating_and_saturating(code):
+    ends = [
+        sign * 2.0**power + nudge for sign in (1, -1) for power in (7, 8, 15, 16, 31, 32, 63, 64) for nudge in (-1, 0)
+    ]
+    cases = []
+    for source in ("float16", "float32", "float64"):
+        values = padded(np.array([*ends, 0.9, -0.9, 2.5, -2.5, 2e9, 1e19, np.inf, -np.inf, np.nan]).astype(source))
+        for dtype in (*SIGNED, *UNSIGNED):
+            low, high = finite_range(dtype)
+            expected = np.array([0 if x != x else int(min(max(x, low), high)) for x in values.tolist()], dtype)
+            cases += [(f"{source} to {dtype}", code.map(cast(dtype), [values], lanes), expected) for lanes in (1, 2)]
+    code.run()
+    check(cases)
+
+
 def hard_integers(dtype, seed):
     low, high = finite_range(dtype)
     edges = np.array([value for value in (low, low + 1, -3, -1, 0, 1, 2, 7, high - 1, high) if value >= low], dtype)
@@ -145,7 +160,7 @@ def test_integers_wrap_and_divide_downwards(code, dtypes):
     cases = []
     for dtype in dtypes:
         a, b, width = hard_integers(dtype, 0), hard_integers(dtype, 1), 8 * itemsize(dtype)
-        counts = (b % width).astype(dtype)
+        counts = (b % (width + 9)).astype(dtype)
         raw = a.view(f"u{itemsize(dtype)}")
         for lanes in (1, 16 // itemsize(dtype)):
             table = [(node, (a, b), reference(a, b)) for node, reference in INTEGER_OPS.items()]

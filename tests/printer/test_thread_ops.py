@@ -11,11 +11,11 @@ from tl_core.ir.dtypes import itemsize, with_lanes
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def test_shuffles_of_every_size_mode_and_width(code):
-    code.threads, lanes = 128, code.context.target.lanes
-    thread, cases = np.arange(128), []
+def test_shuffles_of_every_size_mode_and_width_in_a_ragged_block(code):
+    code.threads, lanes = 110, code.context.target.lanes
+    thread, cases = np.arange(110), []
     for dtype in ("bool", "int8", "float16", "float32", "int64"):
-        x = np.random.default_rng(0).integers(-100, 100, 128).astype(dtype)
+        x = np.random.default_rng(0).integers(-100, 100, 110).astype(dtype)
         for width in (4, lanes):
             place = thread % width
             for mode in ("index", "xor", "up", "down"):
@@ -23,7 +23,7 @@ def test_shuffles_of_every_size_mode_and_width(code):
                     source = {"index": numbers, "xor": place ^ numbers, "up": place - numbers, "down": place + numbers}[
                         mode
                     ]
-                    source = np.where((source >= 0) & (source < width), source, place)
+                    source = np.where((source >= 0) & (source < width) & (thread - place + source < 110), source, place)
 
                     def shuffle(value, lane=lane, mode=mode, width=width, dtype=dtype):
                         return ops.SHUFFLE(value, lane, dtype=dtype, mode=mode, width=width)

@@ -57,7 +57,11 @@ def _halves(hopper: bool) -> Table:
 def _conversions(hopper: bool) -> Table:
     """An instruction that packs two values takes the high one first."""
     widen = _instruction("cvt.f32.f16", "f32", "u16")
-    table: Table = {("cast", "float16", "float32"): widen}
+    table: Table = {
+        ("cast", "float16", "float32"): widen,
+        ("cast", "float32", "int32"): _instruction("cvt.rzi.s32.f32", "i32", "f32"),  # saturates, and NaN gives 0
+        ("cast", "float32", "uint32"): _instruction("cvt.rzi.u32.f32", "u32", "f32"),
+    }
     for dtype, name in _HALVES.items():
         table["cast", "float32", dtype] = _instruction(f"cvt.rn.{name}.f32", "u16", "f32")
         pack = _instruction(f"cvt.rn.{name}x2.f32", "u32", "f32", "f32")

@@ -35,9 +35,9 @@ _MAX_PRINTED_VALUES = 32
 class KernelPrinter:
     """Collects `lines`, each with the span of the user's line that it came from."""
 
-    def __init__(self, speller: Vectors, names: Names) -> None:
-        self.speller, self.names = speller, names
-        self.code = Expressions(speller)
+    def __init__(self, func: PrimFunc, speller: Vectors, names: Names) -> None:
+        self.func, self.launch, self.speller, self.names = func, Launch.of(func), speller, names
+        self.code = Expressions(speller, self.launch.threads)
         self.lines: list[tuple[str, Span | None]] = []
         self._depth = 0
         self._span: Span | None = None
@@ -53,8 +53,8 @@ class KernelPrinter:
             tirx.Continue: lambda _: self._line("continue;"),
         }
 
-    def kernel(self, func: PrimFunc, name: str) -> None:
-        launch = Launch.of(func)
+    def kernel(self, name: str) -> None:
+        func, launch = self.func, self.launch
         self._span = launch.span
         with self.names.block():
             read_only = _read_only(func, launch)
@@ -67,7 +67,7 @@ class KernelPrinter:
                 indices = [*zip(launch.blocks, launch.grid, ("blockIdx.x", "blockIdx.y", "blockIdx.z"))]
                 for var, extent, index in [*indices, (launch.thread, launch.threads, "threadIdx.x")]:
                     if var in used:
-                        self._define(var, Code(index, bound=static(extent) or 2**31))
+                        self._define(var, Code(index, bound=(static(extent) or 2**31) - 1))
                 self._statements(launch.body)
             self._line("}")
 
@@ -177,7 +177,7 @@ class KernelPrinter:
         elif "rolled" in notes:
             self._line("#pragma unroll 1")
         with self.names.block():
-            name = self._declare(stmt.loop_var, extent.bound)
+            name = self._declare(stmt.loop_var, max(extent.bound - 1, 0))
             start, end = f"{self.speller.type(dtype_of(stmt.loop_var))} {name} = 0", extent.within(SUM)
             if not isinstance(stmt.extent, tirx.IntImm | Var):  # it is worked out once, whatever the body writes
                 end = self.names.fresh(f"{name}_end")

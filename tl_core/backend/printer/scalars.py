@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from tl_core.backend.helper import Helper
 from tl_core.backend.printer import narrow
-from tl_core.backend.printer.code import PRIMARY, Code, call, choice, infix, prefix
+from tl_core.backend.printer.code import CONDITIONAL, PRIMARY, Code, call, choice, infix, prefix
 from tl_core.backend.printer.dialect import Dialect, Operations, Spelling
 from tl_core.backend.printer.storage import ENCODED, HALVES, bit_cast, c_type, integer, literal, size_of, type_helpers
 from tl_core.errors import CompileError
-from tl_core.ir.dtypes import PACKED, finite_range, is_float, is_unsigned
+from tl_core.ir.dtypes import PACKED, finite_range, is_float, is_integer, is_unsigned
 
 Self = TypeVar("Self", bound="Scalars")
 
@@ -99,16 +99,33 @@ class Scalars:
             exact = size_of(source) < 4 or (not is_float(source) and min(value.bound, finite_range(dtype)[1]) < 2**24)
             wide = call("f32", value) if exact else self.spell(narrow.to_odd_float32(source), value)
             return self.cast(wide, "float32", dtype)
+        if is_float(source) and is_integer(dtype):
+            return self._truncate(value, source, dtype)
         if dtype in PACKED:
             return call(c_type(dtype), infix(self.cast(value, source, "int32"), "&", Code("15")))
         converted = call(c_type(dtype), value)
-        if is_float(source) or is_float(dtype):
+        if not is_integer(dtype) or is_unsigned(dtype):
             return converted
-        low, high = finite_range(source)
-        bound = min(value.bound, max(-low, high))
-        return (
-            converted._replace(bound=bound) if bound <= finite_range(dtype)[1] and not is_unsigned(dtype) else converted
-        )
+        bound = _magnitude(value, source)
+        return converted._replace(bound=bound) if bound <= finite_range(dtype)[1] else converted
+
+    def _truncate(self, value: Code, source: str, dtype: str) -> Code:
+        """From a float to an integer. It saturates and NaN gives 0, where C promises nothing."""
+        low, high = (int(limit) for limit in finite_range(dtype))
+
+        def body(inner: Scalars, a: Code) -> str:
+            if size_of(dtype) < 4:
+                narrowed = inner.cast(Code(f"x < {low} ? {low} : x > {high} ? {high} : x", CONDITIONAL), "int32", dtype)
+                return f"const i32 x = {inner.cast(a, source, 'int32').text};\nreturn {narrowed.text};"
+            ends = [
+                (literal(float(edge), source).text, integer(end, dtype).text)
+                for edge, end in ((low, low), (high + 1, high))
+            ]
+            return "if (a != a) return 0;\nreturn a <= {} ? {} : a >= {} ? {} : {}(a);".format(
+                *ends[0], *ends[1], c_type(dtype)
+            )
+
+        return self.spell(self.generated(f"tl_{c_type(dtype)}_from_{c_type(source)}", dtype, [source], body), value)
 
     def reinterpret(self, value: Code, source: str, dtype: str) -> Code:
         if dtype in PACKED:
@@ -164,10 +181,8 @@ class Scalars:
         if operation in _BITWISE:
             masks = operation == "bitand" and b.constant is not None and b.constant >= 0
             return infix(a, _BITWISE[operation], b, b.bound if masks else 2 * max(a.bound, b.bound))
-        if operation == "shl":
-            return infix(a, "<<", b, a.bound * 2 ** min(b.bound, 64))
-        if operation == "shr":
-            return infix(a, ">>", b, _magnitude(a, dtype) / 2 ** min(max(b.constant or 0, 0), 64) + 1)
+        if operation in ("shl", "shr"):
+            return self._shift(operation, dtype, a, b)
         if operation == "bitnot":
             return prefix("~", a)
         if operation == "neg":
@@ -181,12 +196,6 @@ class Scalars:
             return a if dtype == unsigned else self._function(operation, dtype, args, body)
         if operation in _COUNTS and dtype != unsigned:
             return call(c_type(dtype), self.apply(operation, unsigned, call(c_type(unsigned), a)))
-        if operation == "pow":
-            body = (
-                f"{c_type(unsigned)} result = 1, factor = a;\n"
-                "for (; b > 0; b >>= 1, factor *= factor) if (b & 1) result *= factor;\nreturn result;"
-            )
-            return self._function(operation, dtype, args, body)
         raise CompileError(f"{self.dialect.name} has no `{operation}` for {dtype}")
 
     def _short(self, operation: str, dtype: str, *args: Code) -> Code:
@@ -214,10 +223,20 @@ class Scalars:
         result = infix(a, symbol, b)
         return Code(f"{c_type(dtype)}({result.text})", unsigned=result)
 
+    def _shift(self, operation: str, dtype: str, a: Code, count: Code) -> Code:
+        width, symbol = 8 * size_of(dtype), "<<" if operation == "shl" else ">>"
+        if count.bound >= width or (count.constant or 0) < 0:  # undefined in C, while here every bit is shifted out
+            rest = f"a >> {width - 1}" if operation == "shr" and not is_unsigned(dtype) else "0"
+            return self._function(
+                operation, dtype, (a, count), f"return u{width}(b) < {width} ? a {symbol} b : {rest};"
+            )
+        bound = a.bound * 2**count.bound if operation == "shl" else _magnitude(a, dtype) / 2 ** (count.constant or 0)
+        return infix(a, symbol, count, math.ceil(bound) if bound < math.inf else bound)
+
     def _division(self, operation: str, dtype: str, a: Code, b: Code) -> Code:
         quotient, floors = operation.endswith("div"), operation.startswith("floor") and not is_unsigned(dtype)
         symbol, divisor = "/" if quotient else "%", b.constant or 0
-        bound = _magnitude(a, dtype) / max(divisor, 1) + 1 if quotient else b.bound
+        bound = -(-_magnitude(a, dtype) // max(divisor, 1)) if quotient else max(b.bound - 1, 0)
         if divisor > 0 and not floors:
             return infix(a, symbol, b, bound)
         if divisor > 0 and divisor & (divisor - 1) == 0:

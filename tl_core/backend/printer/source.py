@@ -57,11 +57,11 @@ def print_source(kernels: Sequence[PrimFunc], dialect: Dialect, options: Mapping
     prelude = "".join(f"{text}\n" for text in preludes if text)
     speller = Vectors(dialect, bool(options.get("tl.enable_fast_math")))
     names = Names(re.findall(r"#\s*define\s+(\w+)", prelude) + re.findall(r"(\w+)\s*[(<]", prelude))
-    symbols = tuple(names.fresh(f"{(func.attrs or {}).get('name', 'main')}_kernel") for func in kernels)
+    symbols = tuple(names.fresh(_symbol(func)) for func in kernels)
     lines: list[tuple[str, Span | None]] = []
     for func, symbol in zip(kernels, symbols):
-        printer = KernelPrinter(speller, names)
-        printer.kernel(func, symbol)
+        printer = KernelPrinter(func, speller, names)
+        printer.kernel(symbol)
         lines += [("", None), *printer.lines] if lines else printer.lines
     return Source(
         preamble=TYPEDEFS + dialect.preamble + _BUFFER_TYPES,
@@ -71,6 +71,12 @@ def print_source(kernels: Sequence[PrimFunc], dialect: Dialect, options: Mapping
         names=symbols,
         spans=tuple(span for _, span in lines),
     )
+
+
+def _symbol(func: PrimFunc) -> str:
+    """The suffix keeps a program called `main` or `exp` clear of C's own."""
+    name = str((func.attrs or {}).get("name", "main"))
+    return name if name.endswith("kernel") else f"{name}_kernel"
 
 
 def _in_order(helpers: Iterable[Helper]) -> tuple[Helper, ...]:

@@ -1,0 +1,70 @@
+"""What plain programs become on AMD GPUs."""
+
+import re
+
+import pytest
+
+import tl_core
+import tl_core.language as T
+from benchmarks import programs
+
+pytestmark = pytest.mark.rocm
+
+
+def instructions(program, arch):
+    return set(re.findall(r"^\w+", tl_core.compile(program, target=f"hip:{arch}").get_assembly(), re.MULTILINE))
+
+
+def test_a_gemm_uses_mfma_and_wide_loads_and_no_scratch_memory():
+    used = instructions(programs.gemm(1024, 1024, 1024, tile=(128, 128, 32), stages=2), "gfx942")
+    assert {"v_mfma_f32_16x16x16_bf16", "global_load_dwordx4", "global_store_dwordx4"} <= used
+    assert not [name for name in used if name.startswith(("scratch_", "buffer_", "flat_"))]
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "instruction"),
+    [
+        ("gfx90a", "float16", "v_mfma_f32_16x16x16f16"),
+        ("gfx90a", "bfloat16", "v_mfma_f32_16x16x16bf16_1k"),
+        ("gfx90a", "int8", "v_mfma_i32_16x16x16i8"),
+        ("gfx942", "float32", "v_mfma_f32_16x16x4_f32"),
+        ("gfx942", "float64", "v_mfma_f64_16x16x4_f64"),
+        ("gfx942", "int8", "v_mfma_i32_16x16x32_i8"),
+        ("gfx942", "float8_e4m3fnuz", "v_mfma_f32_16x16x32_fp8_fp8"),
+        ("gfx942", "float8_e5m2fnuz", "v_mfma_f32_16x16x32_bf8_bf8"),
+    ],
+)
+def test_each_dtype_has_its_matrix_instruction(arch, dtype, instruction):
+    assert {name for name in instructions(square(dtype), arch) if "mfma" in name} == {instruction}
+
+
+def test_ocp_float8_never_reaches_an_fnuz_instruction():
+    assert not [name for name in instructions(square("float8_e4m3fn"), "gfx942") if "fp8" in name]
+
+
+def square(dtype):
+    sums = {"int8": "int32", "float64": "float64"}.get(dtype, "float32")
+
+    @T.prim_func
+    def program(X: T.Tensor((32, 32), dtype), Y: T.Tensor((32, 32), sums)):
+        with T.Kernel(1, threads=64):
+            x, y = T.alloc_shared((32, 32), dtype), T.alloc_fragment((32, 32), sums)
+            T.copy(X, x)
+            T.gemm(x, x, y, transpose_B=True, clear_accum=True)
+            T.copy(y, Y)
+
+    return program
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "instruction"),
+    [
+        ("gfx942", "float32", "global_atomic_add_f32"),
+        ("gfx942", "bfloat16", "global_atomic_pk_add_bf16"),
+        ("gfx90a", "float16", "global_atomic_pk_add_f16"),
+        ("gfx90a", "bfloat16", "global_atomic_cmpswap_x2"),
+    ],
+)
+def test_atomic_adds_are_native_where_the_architecture_has_them(arch, dtype, instruction):
+    used = instructions(programs.scatter_rows("add", 4096, 4096, 256, dtype), arch)
+    assert {name for name in used if "atomic" in name} == {instruction}
