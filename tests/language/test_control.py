@@ -10,7 +10,7 @@ from tl_core.testing import run
 
 def test_loops_and_conditions(target):
     @T.prim_func
-    def program(X: T.Tensor[(32,), T.int32], Out: T.Tensor[[10, 32], "int32"]):
+    def program(X: T.Tensor[(32,), T.int32], Out: T.Tensor[[10, 32], T.int32]):
         with T.Kernel(1, threads=32):
             me = T.get_thread_binding()
             x = X[me]
@@ -51,7 +51,7 @@ def test_loops_and_conditions(target):
             Out[4, me] = total
 
             for weight, row in [(2, 5), (3, 6)]:
-                if weight == 2:
+                if weight == 2:  # noqa: SIM108
                     shift = 100
                 else:
                     shift = 200
@@ -69,7 +69,7 @@ def test_loops_and_conditions(target):
                 T.loop_break()
             if me >= 5:
                 T.thread_return()
-            Out[9, me] = 1
+            Out[9, me] = T.any_of(own[1, :]) and not T.all_of(X[0:4])
 
     def collatz(n):
         return 0 if n == 1 else 1 + collatz(3 * n + 1 if n % 2 else n // 2)

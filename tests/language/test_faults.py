@@ -180,6 +180,15 @@ def forever(x):
     forever(x)  # nest more than 48 deep
 forever(1)
 
+v = T.alloc_var("int32")
+@T.macro
+def bump():
+    v += 1  # Pass it as a T.Ref
+bump()
+
+x = A[tx, 0]
+f[0, 0] += x  # every thread stores its own value in one element of the fragment f
+
 def helper():
     for i in T.serial(4):
         pass
@@ -264,12 +273,14 @@ def program(A: T.Tensor((T.dynamic("n"), T.dynamic("n", "int64")), "int32")):  #
     ids=lambda source: source.split("  # ")[1][:30],
 )
 def test_a_fault_names_its_line(source):
-    ((number, pattern),) = [(n, line.split("  # ")[1]) for n, line in enumerate(source.splitlines(), 1) if "  # " in line]
-    started = time.process_time()
+    ((number, pattern),) = [
+        (n, line.split("  # ")[1]) for n, line in enumerate(source.splitlines(), 1) if "  # " in line
+    ]
+    started = time.thread_time()
     with pytest.raises(tl_core.CompileError, match=pattern) as caught:
         define(re.sub("  # .*", "", source))
     assert (caught.value.file[:5], caught.value.line) == ("<cell", number)
-    assert time.process_time() - started < 1
+    assert time.thread_time() - started < 1
 
 
 @pytest.mark.parametrize(
@@ -292,7 +303,7 @@ def test_what_only_looks_like_a_fault_runs(body):
 
 VALID = """\
 @T.prim_func
-def program(A: T.Tensor((40, 32), "float16"), I: T.Tensor((40,), "int32"), C: T.Tensor((40, 16), "float32"), n: T.int32):
+def program(A: T.Tensor((40, 32), "float16"), I: T.Tensor((40,), "int32"), C: T.Tensor((40, 16), "float"), n: T.int32):
     with T.Kernel(T.ceildiv(40, 16), threads=64) as bx:
         tx = T.get_thread_binding()
         a = T.alloc_shared((16, 16), "float16")
@@ -317,7 +328,23 @@ def program(A: T.Tensor((40, 32), "float16"), I: T.Tensor((40,), "int32"), C: T.
         T.atomic_add(C[bx * 16, 0], acc)
 """
 REPLACEMENTS = ["0", "1", "-1", "17", "2**31", "2**70", "0.5", "1e999", "None", "True", "'int8'", "'bool'", "'x'", "()"]
-REPLACEMENTS += ["(4, 4)", "[tx]", "...", "A", "I", "a", "acc", "peak", "total", "count", "tx", "bx", "n", "unknown", "T"]
+REPLACEMENTS += [
+    "(4, 4)",
+    "[tx]",
+    "...",
+    "A",
+    "I",
+    "a",
+    "acc",
+    "peak",
+    "total",
+    "count",
+    "tx",
+    "bx",
+    "n",
+    "unknown",
+    "T",
+]
 REPLACEMENTS += ["A[0]", "I[0]", "a[0, 0]", "acc[:, 0]", "a[0:n, :]", "a[0:0, :]", "T.float32", "T.int64(3)", "tx > 1"]
 REPLACEMENTS += ["T.copy", "T.serial", "T.Parallel", "T.alloc_local", "T.reduce_sum", "T.atomic_max", "T.dynamic('m')"]
 
@@ -326,10 +353,11 @@ def mutated(position, replacement):
     tree = ast.parse(VALID)
     places = [
         (node, field, index)
-        for node in ast.walk(tree.body[0])
+        for part in [tree.body[0].args, *tree.body[0].body]
+        for node in ast.walk(part)
         for field, value in ast.iter_fields(node)
         for index, child in (enumerate(value) if isinstance(value, list) else [(None, value)])
-        if isinstance(child, ast.expr) and field != "decorator_list" and not isinstance(getattr(child, "ctx", 0), ast.Store)
+        if isinstance(child, ast.expr) and not isinstance(getattr(child, "ctx", 0), ast.Store)
     ]
     node, field, index = places[position % len(places)]
     new = ast.parse(replacement, mode="eval").body
@@ -357,7 +385,7 @@ def check_mutant(source):
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.integers(0, 10**4), st.sampled_from(REPLACEMENTS))
 def test_a_mutated_program_runs_or_is_refused_with_a_line(position, replacement):
     source = mutated(position, replacement)

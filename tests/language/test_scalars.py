@@ -15,7 +15,9 @@ def elementwise(target, functions, result, *inputs):
     n, (first, second) = len(inputs[0]), (inputs * 2)[:2]
 
     @T.prim_func
-    def program(X: T.Tensor((n,), first.dtype), Y: T.Tensor((n,), second.dtype), Out: T.Tensor((len(functions), n), result)):
+    def program(
+        X: T.Tensor((n,), first.dtype), Y: T.Tensor((n,), second.dtype), Out: T.Tensor((len(functions), n), result)
+    ):
         with T.Kernel(1, threads=32):
             for i in T.Parallel(n):
                 for row, function in enumerate(functions):

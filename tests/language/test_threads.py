@@ -53,7 +53,9 @@ def test_raw_matrix_moves_see_the_logical_tile(target):
             tiles, held = T.alloc_shared((2, 16, 16), "float16"), T.alloc_local(8, "float16")
             T.annotate_layout({tiles: tl_core.layout.make_swizzled_layout(tiles)})
             row, column = lane % 16, lane // 16 * 8
-            T.ptx_cp_async(T.access_ptr(tiles[1, row, column], "w", 8), T.access_ptr(X[row, column], "r", 8), 8, row < 15)
+            T.ptx_cp_async(
+                T.access_ptr(tiles[1, row, column], "w", 8), T.access_ptr(X[row, column], "r", 8), 8, row < 15
+            )
             T.ptx_commit_group()
             T.ptx_wait_group(0)
             T.ptx_ldmatrix(False, 4, T.address_of(tiles[1, row, column]), T.access_ptr(held, "w"))
@@ -62,7 +64,11 @@ def test_raw_matrix_moves_see_the_logical_tile(target):
             T.ptx_stmatrix(True, 4, tiles.access_ptr("w", offset=row * 16 + column), *words)
             T.copy(tiles[0, :, :], Y)
 
-    x, held, y = np.arange(256, dtype="float16").reshape(16, 16), np.zeros((32, 8), "float16"), np.zeros((16, 16), "float16")
+    x, held, y = (
+        np.arange(256, dtype="float16").reshape(16, 16),
+        np.zeros((32, 8), "float16"),
+        np.zeros((16, 16), "float16"),
+    )
     run(tl_core.compile(program, target=target), x, held, y)
     x[15] = 0
     assert_array_equal(held, x.reshape(2, 8, 2, 4, 2).transpose(1, 3, 2, 0, 4).reshape(32, 8))

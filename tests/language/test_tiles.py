@@ -12,7 +12,9 @@ from tl_core.testing import run
 
 def test_copies_and_fills(target):
     @T.prim_func
-    def program(X: T.Tensor((3, 8, 2, 16), "float16"), Ends: T.Tensor((1,), "int32"), Out: T.Tensor((8, 8, 16), "float32")):
+    def program(
+        X: T.Tensor((3, 8, 2, 16), "float16"), Ends: T.Tensor((1,), "int32"), Out: T.Tensor((8, 8, 16), "float32")
+    ):
         with T.Kernel(1, threads=32):
             tile, turned = T.alloc_shared((8, 16), "float16", scope="shared"), T.alloc_shared((16, 8), "float16")
             held, own = T.alloc_fragment((8, 16), "float32"), T.alloc_local((4,), "float32")
@@ -54,7 +56,9 @@ def test_gemm_forms(target):
         with T.Kernel(1, threads=64):
             x, a = T.alloc_shared((32, 2, 32), "bfloat16"), T.alloc_shared((32, 32), "bfloat16")
             acc, staged = T.alloc_fragment((32, 32), "float32"), T.alloc_shared((32, 32), "float32")
-            T.annotate_layout({a: tl_core.layout.make_swizzled_layout(a), staged: T.Layout((32, 32), lambda i, j: (j, i))})
+            T.annotate_layout(
+                {a: tl_core.layout.make_swizzled_layout(a), staged: T.Layout((32, 32), lambda i, j: (j, i))}
+            )
             T.copy(X, x)
             T.copy(X[:, 0, :], a)
             for step in T.serial(2):
@@ -179,7 +183,9 @@ def test_views_and_pointers(target):
 
 def test_packed_four_bit_tensors(target):
     @T.prim_func
-    def program(X: T.Tensor((4, 32), "float4_e2m1fn"), Wide: T.Tensor((4, 32), "float32"), Y: T.Tensor((4, 32), "int4")):
+    def program(
+        X: T.Tensor((4, 32), "float4_e2m1fn"), Wide: T.Tensor((4, 32), "float32"), Y: T.Tensor((4, 32), "int4")
+    ):
         with T.Kernel(1, threads=32):
             tile = T.alloc_shared((4, 32), T.float4_e2m1fn)
             T.copy(X, tile)

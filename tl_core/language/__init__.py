@@ -1,7 +1,7 @@
 """The tile language: `import tl_core.language as T`. docs/language.md is its reference.
 
 `@T.prim_func` runs a function's statements once (`tracer`). Python settles whatever it knows, and each `T.` function
-adds tile IR to the program (`builder`). Conveniences are written out in a few plain forms here, so passes never see them.
+adds tile IR to the program (`builder`). Conveniences become a few plain forms here, so passes never see them.
 """
 
 # ruff: noqa: F401
@@ -71,6 +71,8 @@ from tl_core.language.parameters import Ref, StridedTensor, Tensor, const, dynam
 from tl_core.language.pointers import access_ptr, address_of, make_tensor
 from tl_core.language.reducers import alloc_reducer, finalize_reducer, reducer_init, reducer_update
 from tl_core.language.reductions import (
+    all_of,
+    any_of,
     cummax,
     cummin,
     cumsum,

@@ -128,7 +128,7 @@ class _Checker:
                 for inner in [stmt.body] if isinstance(stmt, tirx.While) else [stmt.then_case, stmt.else_case]:
                     self._body(inner, False, True)
             elif isinstance(stmt, tirx.Bind):
-                if self._head(stmt.value, stmt, certain) and not nodes.find(stmt.value, (TensorLoad, ir.Call)):
+                if self._head(stmt.value, stmt, certain) and op_of(stmt.value) not in (ops.SHUFFLE, ops.VOTE):
                     self.per_thread.add(stmt.var)
                 self.defined.add(stmt.var)
                 if is_integer(dtype_of(stmt.var)) and (form := self._linear(stmt.value)) is not None:
@@ -137,6 +137,8 @@ class _Checker:
                 varies, op = self._head(stmt, stmt, certain), op_of(stmt)
                 if varies and not divergent and op is not None and op.level is Level.TILE:
                     self._require_uniform(stmt)
+                elif varies and not divergent and isinstance(stmt, tirx.BufferStore):
+                    self._require_one_value(stmt)
         self.defined = outer
 
     def _require_uniform(self, stmt: tirx.Evaluate) -> None:
@@ -152,6 +154,15 @@ class _Checker:
                     stmt.span,
                     "For a thread's own elements, write a T.serial or T.vectorized loop.",
                 )
+
+    def _require_one_value(self, store: tirx.BufferStore) -> None:
+        fixed = all(nodes.static(position) is not None for position in store.indices)
+        if fixed and nodes.scope_of(store.buffer) == Scope.FRAGMENT:
+            raise CompileError(
+                f"every thread stores its own value in one element of the fragment {store.buffer.name}",
+                store.span,
+                "A fragment belongs to the whole block. For a value in each thread, use T.alloc_local or T.alloc_var.",
+            )
 
     def _head(self, node: Any, stmt: Stmt, certain: bool) -> bool:
         """Checks what a statement itself evaluates, and tells whether that mentions the thread's index."""

@@ -56,6 +56,15 @@ class DType(str):
 
         return convert(float(value) if isinstance(value, str) else value, str(self))
 
+    def __eq__(self, other: object) -> bool:
+        name = str(other).removeprefix("torch.")
+        return str(self) == ALIASES.get(name, name)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
     @property
     def bits(self) -> int:
         return dtypes.bits(str(self))

@@ -11,8 +11,8 @@
 """
 
 import ast
-import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -21,10 +21,11 @@ from tvm import tirx
 
 from tl_core.errors import ArgumentError, CompileError
 from tl_core.ir import nodes
+from tl_core.ir.dtypes import PACKED
 from tl_core.language import parameters
 from tl_core.language.builder import Builder, fault
 from tl_core.language.dtypes import DType, dtype_name
-from tl_core.language.functions import annotation_of, enclosing_names, finish, span_of
+from tl_core.language.functions import annotation_of, enclosing_names, finish, parameter_names, span_of
 from tl_core.language.integers import settled
 from tl_core.language.parameters import TensorType, is_open, parameter
 from tl_core.language.source import definition
@@ -74,17 +75,15 @@ class Template:
     @staticmethod
     def of(function: Any) -> "Template | None":
         """None for a factory, which returns a program. Call this from the decorator, while its caller runs."""
-        if not isinstance(function, FunctionType) or "Kernel" not in function.__code__.co_names:
-            if not isinstance(function, FunctionType) or not _declares_tensors(function):
-                return None
-        statements, enclosing = _own_statements(definition(function)), enclosing_names(function)
-        names = [
-            p.name
-            for p in inspect.signature(function).parameters.values()
-            if p.kind < p.VAR_POSITIONAL or p.kind is p.KEYWORD_ONLY
-        ]
+        if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
+            return None
+        tree = definition(function)
+        statements, names = _own_statements(tree), parameter_names(tree)
         bare = [node.target for node in statements if isinstance(node, ast.AnnAssign) and node.value is None]
         in_body = {target.id for target in bare if isinstance(target, ast.Name)} & set(names)
+        if not in_body and not any(map(_launches, statements)):
+            return None
+        enclosing = enclosing_names(function)
         builder, annotations = Builder(span_of(function)), {}
         with builder.active():
             tracer = Tracer(function, builder, enclosing)
@@ -171,18 +170,23 @@ class Template:
         builder.constant, builder.before_launch = constant, stop
         with builder.active():
             tracer = self._start(builder, arguments)
-            try:
+            with suppress(_Declared):
                 self._run(tracer, arguments, declare)
-            except _Declared:
-                pass
         return declared, wanted
 
 
-def _declares_tensors(function: FunctionType) -> bool:
-    """Whether a function that launches only through macros is eager. A factory defines or fetches its program."""
-    return bool({"const", "empty"} & set(function.__code__.co_names)) and any(
-        isinstance(node, ast.AnnAssign) and node.value is None for node in _own_statements(definition(function))
-    )
+def _launches(node: ast.AST) -> bool:
+    opened = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
+    return any(isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] == "Kernel" for call in opened)
+
+
+def _logical(annotation: TensorType, argument: Any) -> Described:
+    """The argument in the annotation's elements, of which each of its bytes may hold two."""
+    shape, strides = [*map(int, argument.shape)], argument.strides if isinstance(argument, Described) else None
+    if annotation.dtype in PACKED and shape:
+        shape[-1] *= 2
+        strides = strides and (*(stride * 2 for stride in strides[:-1]), strides[-1])
+    return Described(tuple(shape), argument.dtype, strides)
 
 
 def _filled(name: str, annotation: Any, argument: Any) -> Any:
@@ -191,7 +195,8 @@ def _filled(name: str, annotation: Any, argument: Any) -> Any:
         annotation = TensorType(None, None)
     if not isinstance(annotation, TensorType) or not hasattr(argument, "shape"):
         return annotation
-    shape = tuple(argument.shape) if annotation.shape is None else annotation.shape
+    argument = _logical(annotation, argument)
+    shape = argument.shape if annotation.shape is None else annotation.shape
     if len(shape) != len(argument.shape):
         raise ArgumentError(f"{name} must have the shape {shape_text(shape)}, not {shape_text(argument.shape)}")
 
@@ -203,12 +208,8 @@ def _filled(name: str, annotation: Any, argument: Any) -> Any:
 
         return tuple(one(axis, size) for axis, size in enumerate(declared))
 
-    strides = fill("stride", annotation.strides, _strides(argument))
+    strides = fill("stride", annotation.strides, argument.strides)
     return TensorType(fill("size", shape, argument.shape), annotation.dtype or dtype_name(argument.dtype), strides)
-
-
-def _strides(argument: Any) -> Any:
-    return argument.strides if isinstance(argument, Described) else None
 
 
 def _solve(declared: Mapping[str, Any], arguments: Mapping[str, Any], wanted: set[str], known: dict[str, int]) -> None:
@@ -217,7 +218,8 @@ def _solve(declared: Mapping[str, Any], arguments: Mapping[str, Any], wanted: se
     for name, annotation in declared.items():
         argument = arguments.get(name)
         if isinstance(annotation, TensorType) and hasattr(argument, "shape"):
-            pairs = [*zip(annotation.shape or (), argument.shape), *zip(annotation.strides, _strides(argument) or ())]
+            shape, _, strides = _logical(annotation, argument)
+            pairs = [*zip(annotation.shape or (), shape), *zip(annotation.strides, strides or ())]
             equations += [(size.expr, int(actual)) for size, actual in pairs if isinstance(size, Value)]
 
     def value_at(expr: Any, values: Mapping[str, int]) -> Any:

@@ -1,5 +1,6 @@
 """Programs and macros."""
 
+import ast
 import functools
 import inspect
 import sys
@@ -43,10 +44,17 @@ def span_of(function: FunctionType) -> Span:
     return span_at(function.__code__.co_filename, function.__code__.co_firstlineno)
 
 
+def _parameter_nodes(tree: ast.FunctionDef) -> list[ast.arg]:
+    return [*tree.args.posonlyargs, *tree.args.args, *tree.args.kwonlyargs]
+
+
+def parameter_names(tree: ast.FunctionDef) -> list[str]:
+    return [node.arg for node in _parameter_nodes(tree)]
+
+
 def annotation_of(tracer: Tracer, function: FunctionType, name: str) -> Any:
     """A parameter's annotation, evaluated if Python left it as text. Errors from here on blame its line."""
-    arguments = tracer.tree.args
-    node = next(a for a in [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs] if a.arg == name)
+    node = next(node for node in _parameter_nodes(tracer.tree) if node.arg == name)
     tracer.builder.span = span_at(tracer.file, node.lineno)
     found = function.__annotations__.get(name)
     try:
@@ -94,13 +102,12 @@ def prim_func(func: Any = None, *, private: bool = False, check_well_formed: boo
     builder = Builder(span_of(function))
     with builder.active():
         tracer = Tracer(function, builder, enclosing_names(function))
-        arguments = tracer.tree.args
-        if arguments.vararg or arguments.kwarg:
+        if tracer.tree.args.vararg or tracer.tree.args.kwarg:
             raise fault("a program cannot take *args or **kwargs", "Name and annotate each parameter.")
         parameters = []
-        for node in [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs]:
-            parameters.append(parameter(node.arg, annotation_of(tracer, function, node.arg)))
-            tracer.names[node.arg] = parameters[-1]
+        for name in parameter_names(tracer.tree):
+            parameters.append(parameter(name, annotation_of(tracer, function, name)))
+            tracer.names[name] = parameters[-1]
         tracer.run()
         return finish(tracer, function.__name__, parameters)
 

@@ -46,6 +46,9 @@ class Fragment(Layout):
         if forward_fn is None and forward_thread_fn is None:
             raise fault("T.Fragment needs forward_fn or forward_thread_fn")
         self.thread_fn, self.copies = forward_thread_fn, static_int(replicate, "replicate", 1, 1024)
+        listed = inspect.signature(forward_fn or forward_thread_fn).parameters.values()  # type: ignore[arg-type]
+        needed = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in listed)
+        self._takes_replica = self.copies > 1 or needed > len(self.shape)
 
     def replicate(self, replicate: int) -> "Fragment":
         """The same, with further threads holding copies."""
@@ -59,8 +62,7 @@ class Fragment(Layout):
     def _thread(self, coordinate: Any, replica: int) -> int:
         function = self.forward_fn or self.thread_fn
         assert function is not None
-        takes_replica = self.copies > 1 or len(inspect.signature(function).parameters) > len(self.shape)
-        found = function(*coordinate, *[replica] * takes_replica)
+        found = function(*coordinate, *[replica] * self._takes_replica)
         found = found[0] if self.forward_fn else found
         return static_int(constant(found), "the thread of a T.Fragment")
 

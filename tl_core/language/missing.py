@@ -27,6 +27,8 @@ _INSTEAD = {
     "WS": "Use T.Pipelined, which is specialised by the compiler, or T.ws with barriers.",
     "match_buffer": "Annotate the parameter with T.Tensor, or use T.make_tensor.",
     "PartialFragment": "Leave the reducer's layout to the compiler.",
+    "tvm_storage_sync": "Use T.sync_threads.",
+    "meta_var": "Leave it out: Python values stay Python values.",
     "syncthreads_": "Count in shared memory with T.atomic_add.",
 }
 """By the start of the name."""

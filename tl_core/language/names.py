@@ -16,12 +16,10 @@ from tvm.ir import Span
 from tl_core.errors import CompileError
 from tl_core.language.builder import Block, fault, in_function
 from tl_core.language.expressions import HELPERS
-from tl_core.language.tiles import Tile
+from tl_core.language.tiles import Tile, Variable
 from tl_core.language.values import Value
 
-_USE_A_VARIABLE = (
-    "For a value that changes, write `{} = T.alloc_var(dtype, init=...)` before the block, and assign to it."
-)
+_USE_A_VARIABLE = "For a value that changes, write `{} = T.alloc_var(dtype)` before the block, and assign to that."
 
 
 @dataclass(eq=False)
@@ -58,12 +56,16 @@ class Names(dict[str, Any]):
             with suppress(ValueError):  # not assigned yet
                 closure[name] = cell.cell_contents
         self._outer: Mapping[str, Any] = ChainMap(closure, dict(enclosing), function.__globals__, HELPERS)
+        self._own = function.__code__.co_varnames
         self.bindings: Bindings = {}
 
     def __getitem__(self, name: str) -> Any:
         binding = self.bindings.get(name)
         if binding is None:
-            return self._outer[name]
+            value = self._outer[name]
+            if isinstance(value, Variable) and name in self._own:
+                raise fault(f"a macro cannot assign to `{name}`, a variable of its caller", "Pass it as a T.Ref.")
+            return value
         if binding.lost is None:
             binding.reads += 1
             return binding.value

@@ -7,14 +7,13 @@ from typing import Any
 from tvm.ir import TensorRegion
 
 from tl_core.ir import nodes
-from tl_core.ir.dtypes import bits
 from tl_core.language.builder import choice, fault, in_function
 from tl_core.language.dtypes import dtype_name
 from tl_core.language.integers import Size, ravel, unravel
-from tl_core.language.parameters import Tensor, host_size, ptr
+from tl_core.language.parameters import Tensor, ptr
 from tl_core.language.tiles import Element, Slice, Tile, Variable, sizes
 from tl_core.language.values import index, to_ir
-from tl_core.language.views import View
+from tl_core.language.views import View, recounted
 
 _ACCESS = {"r": "r", "w": "u", "rw": "u"}  # a write through a pointer may be partial, so the rest stays live
 
@@ -79,8 +78,6 @@ def make_tensor(pointer: Any, shape: Any, dtype: Any = "float32", strides: Any =
             "An address held in an integer cannot be checked. Pass one tensor and a table of offsets into it.",
         )
     start, name = pointer_to(pointer, "T.make_tensor"), dtype_name(dtype)
-    offset = ravel(start.indices, start.tile.shape)
-    if bits(name) != bits(start.tile.type):
-        offset = offset * bits(start.tile.type) // bits(name)
+    offset = recounted(ravel(start.indices, start.tile.shape), start.tile.type, name)
     steps = () if strides is None else sizes(strides, "a stride")
     return View(builder.take_name(start.tile.name), start.tile, sizes(shape), name, offset, steps)

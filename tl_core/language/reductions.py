@@ -110,7 +110,7 @@ def reduce(buffer: Any, out: Any, reduce_type: str, dim: int = -1, clear: bool =
     kept = (*source.shape[:axis], *source.shape[axis + 1 :])
     if tuple(size for size in kept if size != 1) != squeezed(result).shape:
         raise fault(
-            f"{what} of {source!r} along dim={dim} gives the shape {shape_text(kept)}, but the destination is {result!r}",
+            f"{what} of {source!r} along dim={dim} gives the shape {shape_text(kept)}, which {result!r} does not have",
             "Check dim, and the destination's shape.",
         )
     if op in ("and", "or", "xor") and (is_float(source.type) or is_float(result.type)):
@@ -144,6 +144,24 @@ def _reduction(kind: str) -> Callable[..., None]:
 reduce_sum, reduce_max, reduce_min = map(_reduction, ("sum", "max", "min"))
 reduce_abssum, reduce_absmax = map(_reduction, ("abssum", "absmax"))
 reduce_bitand, reduce_bitor, reduce_bitxor = map(_reduction, ("bitand", "bitor", "bitxor"))
+
+
+def _tested(op: str, buffer: Any) -> Value:
+    tile = as_tile(buffer, "the argument of T.any_of and T.all_of")
+    found = allocate("found", 1, "bool", Scope.LOCAL)
+    found.write([0], op == "and")
+    with nest(tile.shape, ForKind.SERIAL) as indices:
+        found.write([0], COMBINE[op](found.read([0]), convert(tile.read(indices), "bool")))
+    return found.read([0])
+
+
+def any_of(buffer: Any) -> Value:
+    """Whether any element of a small tile is not 0. Each thread works it out."""
+    return _tested("or", buffer)
+
+
+def all_of(buffer: Any) -> Value:
+    return _tested("and", buffer)
 
 
 def _scan(what: str, op: str, src: Any, dst: Any, dim: Any, reverse: Any) -> None:

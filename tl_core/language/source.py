@@ -4,7 +4,9 @@ import __future__
 
 import ast
 import linecache
+import os
 import sys
+import time
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -51,39 +53,56 @@ def _typed_at_the_prompt() -> Iterator[str]:
             yield "\n".join(history[start:end]) + "\n"
 
 
-def _without_a_file(code: CodeType) -> ast.FunctionDef | None:
-    """The definition among texts that may or may not be its source: it must compile to the same code."""
+def _essence(code: CodeType) -> tuple[object, ...]:
+    constants = [_essence(item) if isinstance(item, CodeType) else repr(item) for item in code.co_consts]
+    return code.co_code, code.co_names, code.co_freevars, constants
+
+
+def _compiles_to(text: str, code: CodeType) -> bool:
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    others = _compiled(compile(text, code.co_filename, "exec", flags, dont_inherit=True))
+    return _essence(code) in map(_essence, others)
+
+
+def _may_be_stale(code: CodeType) -> bool:
+    """Whether its file was saved while this process ran. Code that pytest has rewritten matches no text."""
+    rewritten = any(name.startswith("@") for name in code.co_names)
+    return not rewritten and os.path.isfile(code.co_filename) and os.path.getmtime(code.co_filename) > _STARTED
+
+
+def _search(function: FunctionType) -> ast.FunctionDef | None:
+    code = function.__code__
+    place = (code.co_name, code.co_firstlineno)
+    linecache.checkcache(code.co_filename)
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    if not lines and hasattr(linecache, "_getlines_from_code"):  # where Python 3.13 keeps the prompt's input
+        lines = linecache._getlines_from_code(code)
+    if lines and not _may_be_stale(code):
+        return _definitions("".join(lines)).get(place)
     commands = [text for flag, text in zip(sys.orig_argv, sys.orig_argv[1:]) if flag == "-c"]
-    for text in [*commands, *_typed_at_the_prompt()]:
-        node = _definitions(text).get((code.co_name, code.co_firstlineno))
-        if node is not None:
-            flags = code.co_flags & __future__.annotations.compiler_flag
-            for other in _compiled(compile(text, code.co_filename, "exec", flags, dont_inherit=True)):
-                if all(getattr(other, part) == getattr(code, part) for part in ("co_code", "co_names", "co_consts")):
-                    return node
+    for text in ["".join(lines)] if lines else [*commands, *_typed_at_the_prompt()]:
+        if place in _definitions(text) and _compiles_to(text, code):
+            return _definitions(text)[place]
     return None
 
 
-_FOUND: dict[tuple[CodeType, str], ast.FunctionDef] = {}
+_STARTED = time.time()
+_FOUND: dict[int, tuple[CodeType, ast.FunctionDef]] = {}
+"""By the code's identity: equal code may come of different annotations. Keeping it alive keeps the key its own."""
 
 
 def definition(function: FunctionType) -> ast.FunctionDef:
     code = function.__code__
-    key, place = (code, code.co_filename), (code.co_name, code.co_firstlineno)
-    if key not in _FOUND:
-        linecache.checkcache(code.co_filename)
-        lines = linecache.getlines(code.co_filename, function.__globals__)
-        if not lines and hasattr(linecache, "_getlines_from_code"):  # where Python 3.13 keeps the prompt's input
-            lines = linecache._getlines_from_code(code)
-        node = _definitions("".join(lines)).get(place) or _without_a_file(code)
-        if node is None:
-            raise CompileError(
-                f"the source of {code.co_name} cannot be found, and a program is built from its source",
-                span_at(code.co_filename, code.co_firstlineno),
-                "Define it with `def` in a file, in a notebook or at the prompt. If its file has changed, reload it.",
-            )
-        if len(_FOUND) > 4096:
-            _FOUND.clear()
-        _FOUND[key] = node
-        return node
-    return _FOUND[key]
+    if (kept := _FOUND.get(id(code))) is not None:
+        return kept[1]
+    node = _search(function)
+    if node is None:
+        raise CompileError(
+            f"the source of {code.co_name} cannot be found, and a program is built from its source",
+            span_at(code.co_filename, code.co_firstlineno),
+            "Define it with `def` in a file, in a notebook or at the prompt. If its file has changed, reload it.",
+        )
+    if len(_FOUND) > 4096:
+        _FOUND.clear()
+    _FOUND[id(code)] = code, node
+    return node

@@ -1,5 +1,7 @@
 """Runs a function's statements. Python decides what it can, and the rest is emitted as IR."""
 
+import __future__
+
 import ast
 import difflib
 import operator
@@ -11,7 +13,7 @@ from typing import Any
 
 from tvm import tirx
 
-from tl_core.errors import CompileError
+from tl_core.errors import ArgumentError, CompileError, PluginError
 from tl_core.ir import nodes
 from tl_core.language import control, loops
 from tl_core.language.builder import Builder, Kind, fault, in_kernel, span_at
@@ -84,6 +86,8 @@ class Tracer:
                     return way_out
             except CompileError as error:
                 raise error.locate(span) from error.__cause__
+            except (ArgumentError, PluginError):
+                raise
             except Exception as error:
                 raise self.explained(error).locate(span) from error
         return None
@@ -106,7 +110,8 @@ class Tracer:
             raise fault("this has no effect by itself", "Put it in a `for` or `with` statement.")
 
     def _FunctionDef(self, node: ast.stmt) -> None:
-        exec(compile(ast.Module([node], []), self.file, "exec", dont_inherit=True), self.names)
+        module, lazy_annotations = ast.Module([node], []), __future__.annotations.compiler_flag
+        exec(compile(module, self.file, "exec", lazy_annotations, dont_inherit=True), self.names)
 
     _Import = _ImportFrom = _FunctionDef
 

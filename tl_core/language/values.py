@@ -11,6 +11,7 @@ from tvm.ir import Expr, Var
 
 from tl_core.ir import nodes, ops
 from tl_core.ir.dtypes import bits, dtype_of, is_float, is_integer
+from tl_core.ir.text import to_text
 from tl_core.language import limits, promotion
 from tl_core.language.builder import Moment, fault, in_kernel, tracing
 from tl_core.language.dtypes import DType, dtype_name
@@ -59,7 +60,7 @@ class Value:
         return convert(self, dtype_name(dtype))
 
     def __repr__(self) -> str:
-        return self.name or (self._expr.name if isinstance(self._expr, Var) else f"<{self.type} value>")
+        return self.name or (to_text(self._expr) if self.size < 12 else f"a {self.type} value")
 
     def _refuse(self, wanted: str, hint: str) -> NoReturn:
         raise fault(f"Python needs {wanted} here, but {self!r} is known only when the kernel runs", hint)

@@ -15,7 +15,7 @@ from tl_core.language.values import Value, convert, from_ir, named, reinterprete
 
 
 class View(Tile):
-    """Element i of the view, in row-major order or by `strides`, lies `offset` + i of its own elements into `parent`."""
+    """Its elements start `offset` of their own size into `parent`, and follow in row-major order or by `strides`."""
 
     def __init__(
         self, name: str, parent: Tile, shape: Sequence[Size], dtype: str, offset: Size = 0, strides: Sequence[Size] = ()
@@ -34,7 +34,7 @@ class View(Tile):
         if self.scope() != Scope.GLOBAL:
             return []
         covers = isinstance(self.parent, Buffer) and not self.steps and isinstance(self.offset, int) and not self.offset
-        covers = covers and same_size(_bits_in(self), _bits_in(self.parent))
+        covers = covers and same_size(_surplus(self, self.parent), 0)
         return [test for pair in list(zip(indices, self.shape))[covers:] for test in within(*pair)]
 
     def _in_parent(self, indices: Sequence[Size]) -> list[Size]:
@@ -84,7 +84,7 @@ class View(Tile):
         if own < theirs and self.scope() != Scope.LOCAL:
             raise fault(
                 f"storing {self.type} into {self.scope()} memory of {parent.type} would race with its neighbours",
-                f"Allocate the memory as {self.type} and view it as {parent.type}, or store whole {parent.type} values.",
+                f"Allocate it as {self.type} and view that as {parent.type}, or store whole {parent.type} values.",
             )
 
         def put(flat: Size, word: Value) -> None:
@@ -103,8 +103,15 @@ class View(Tile):
                 put(word, convert(self._word(word), wide) & ~(convert(2**own - 1, wide) << place) | pattern << place)
 
 
-def _bits_in(tile: Tile) -> Size:
-    return product(tile.shape) * bits(tile.type)
+def recounted(count: Size, dtype: str, other: str) -> Size:
+    """How many elements of the other dtype fill the same memory."""
+    return count * (bits(dtype) // bits(other)) if bits(dtype) > bits(other) else count // (bits(other) // bits(dtype))
+
+
+def _surplus(a: Tile, b: Tile) -> Size:
+    """How much larger one tile is than another, in the smaller of their elements."""
+    unit = min(a.type, b.type, key=bits)
+    return settled(recounted(product(a.shape), a.type, unit) - recounted(product(b.shape), b.type, unit))
 
 
 def view(src: Any, shape: Any = None, dtype: Any = None) -> Tile:
@@ -112,14 +119,14 @@ def view(src: Any, shape: Any = None, dtype: Any = None) -> Tile:
     parent = as_tile(src, "the source of a view")
     name = parent.type if dtype is None else dtype_name(dtype)
     if shape is None and parent.shape:
-        shape = [*parent.shape[:-1], parent.shape[-1] * bits(parent.type) // bits(name)]
+        shape = [*parent.shape[:-1], recounted(parent.shape[-1], parent.type, name)]
     listed = list(shape or ()) if isinstance(shape, tuple | list | None) else [shape]
     free = [axis for axis, size in enumerate(listed) if isinstance(size, int) and size == -1]
     if len(free) == 1:
         listed[free[0]] = 1
-        listed[free[0]] = _bits_in(parent) // (product(listed) * bits(name))
+        listed[free[0]] = recounted(product(parent.shape), parent.type, name) // product(listed)
     result = View(in_function("a view").take_name(parent.name), parent, sizes(listed), name)
-    surplus = settled(_bits_in(result) - _bits_in(parent))
+    surplus = _surplus(result, parent)
     if isinstance(surplus, int) and surplus:
         raise fault(
             f"{parent!r} of {parent.type} cannot be viewed as {shape_text(result.shape)} of {name}",
