@@ -21,6 +21,9 @@ MULTIPLY = Op("std.multiply", Level.TILE, "rru")
 COMBINE = Op("std.combine", Level.TILE, "u")
 """(fragment; op): folds together the partial results that the copies of each element hold."""
 
+WRAPPED = Op("std.wrapped", Level.PURE)
+"""(value): the value, whose arithmetic may wrap round. Analyses take it for an unknown."""
+
 STEPS: Final = "steps"
 """Around thread code that all threads enter together, and in which no thread depends on another."""
 

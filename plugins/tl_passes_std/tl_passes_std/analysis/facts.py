@@ -13,7 +13,7 @@ from tl_core.ir.dtypes import dtype_of, finite_range, is_integer
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Index, expr, find, is_buffer, mutate, rewrite, statements, static, substitute
 from tl_passes_std.analysis.linear import INDEX_DTYPES, Linear
-from tl_passes_std.marks import TEAM, is_scope
+from tl_passes_std.marks import TEAM, WRAPPED, is_scope
 
 
 class Facts:
@@ -112,7 +112,11 @@ class Facts:
                 source = dtype_of(node.value)
                 exact = source in INDEX_DTYPES and dtype_of(node) in INDEX_DTYPES
                 return mutator.default_mutate(node) if exact else unknown(node, source)
-            return unknown(node, "void")
+            var = unknown(node, "void")
+            if WRAPPED.matches(node):
+                # Wrapping keeps the low bits.
+                self._analyzer.update(var, sym.ModularSet(math.gcd(self.divisor(node.args[0]), 1 << 16), 0), True)
+            return var
 
         if dtype_of(value) not in INDEX_DTYPES:
             return unknown(value, "void")
@@ -152,7 +156,7 @@ _OPAQUE = (TensorLoad, Call, tirx.Cast, tirx.Select, tirx.LShift)
 
 def is_arithmetic(value: Expr) -> bool:
     """Whether `value` depends on nothing but integer variables."""
-    return not find(value, (TensorLoad, Call, tirx.FloatImm))
+    return all(map(WRAPPED.matches, find(value, (TensorLoad, Call, tirx.FloatImm))))
 
 
 def at(value: Expr, point: Mapping[Var, Index]) -> Expr:

@@ -14,6 +14,7 @@ from tvm.ir import Expr, Var
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.layouts import Digit
 from tl_passes_std.analysis.linear import INDEX_DTYPES
+from tl_passes_std.marks import WRAPPED
 
 
 class NotEnumerable(Exception):
@@ -66,6 +67,9 @@ def evaluate(value: Expr, known: Mapping[Var, Any], default: int | None = None) 
         return known[value]
     if kind is tirx.Cast and dtype_of(value) in INDEX_DTYPES and dtype_of(value.value) in INDEX_DTYPES:
         return evaluate(value.value, known, default)
+    if WRAPPED.matches(value):
+        with np.errstate(over="ignore"):
+            return np.int64(evaluate(value.args[0], known, default)).astype(dtype_of(value)).astype(np.int64)
     if default is None:
         raise NotEnumerable
     return default

@@ -38,13 +38,17 @@ def picks_team(stmt: Stmt) -> bool:
 class Uniformity:
     """Memory read at one address gives all threads one value, so only thread and step numbers make them differ."""
 
-    def __init__(self, launch: Launch, unknown: Iterable[Var] = ()) -> None:
-        """What is read from the `unknown` buffers counts as varying too."""
+    def __init__(self, launch: Launch, unknown: Iterable[Var] = (), lockstep: bool = False) -> None:
+        """What is read from the `unknown` buffers counts as varying too.
+
+        In `lockstep`, only the threads that run a statement together are compared, each in the same step of its loops.
+        """
+        self.lockstep = lockstep
         self.varying: set[Var] = {launch.thread, *unknown}
         known = 0
         while known != len(self.varying):
             known = len(self.varying)
-            self._spread(launch.body, divergent=False)
+            self._spread(launch.body, None)
 
     def varies(self, node: Any) -> bool:
         return mentions(node, self.varying) or any(self._private(call) for call in find(node, Call))
@@ -60,20 +64,25 @@ class Uniformity:
         op = op_of(call)
         return op is not None and op.level is Level.THREAD and op is not thread_ops.SYNC_ANY
 
-    def _spread(self, body: Stmt, divergent: bool) -> None:
+    def _spread(self, body: Stmt, common: set[Var] | None) -> None:
+        """Where only some threads run, `common` has the arrays that no other thread has. Elsewhere it is None."""
         for stmt in statements(body):
             if inner := bodies(stmt):
-                parts = divergent or self.diverges(stmt)
-                if isinstance(stmt, tirx.For) and parts:
+                inside = set() if self.diverges(stmt) else common
+                if isinstance(stmt, tirx.For) and (is_parallel(stmt) if self.lockstep else inside is not None):
                     self.varying.add(stmt.loop_var)
                 for branch in inner:
-                    self._spread(branch, parts)
+                    self._spread(branch, inside)
+            elif isinstance(stmt, tirx.AllocBuffer):
+                if self.lockstep and common is not None:
+                    common.add(stmt.buffer)
             elif isinstance(stmt, tirx.Bind):
                 if self.varies(stmt.value):
                     self.varying.add(stmt.var)
                     self._taint(stmt)
             elif isinstance(stmt, tirx.BufferStore):
-                if scope_of(stmt.buffer) == Scope.LOCAL and (divergent or self.varies(stmt)):
+                partly = common is not None and stmt.buffer not in common
+                if scope_of(stmt.buffer) == Scope.LOCAL and (partly or self.varies(stmt)):
                     self.varying.add(stmt.buffer)
             elif isinstance(stmt, tirx.Evaluate):
                 self._taint(stmt)

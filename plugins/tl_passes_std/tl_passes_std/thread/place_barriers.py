@@ -17,7 +17,7 @@ from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, find, sequence, statements, static, store
 from tl_core.ir.op import op_of
-from tl_core.pipeline import Context
+from tl_core.pipeline import Context, Retry
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.hazards import Hazards, Touch
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
@@ -25,6 +25,7 @@ from tl_passes_std.analysis.uniformity import Uniformity, is_exit, picks_team
 from tl_passes_std.divergence import converge
 from tl_passes_std.marks import ASYNC, STEPS, TEAM, Team, is_scope
 from tl_passes_std.thread.allocate_shared import size_of
+from tl_passes_std.tile.slots import NO_PRODUCER
 from tl_passes_std.tree import allocations, bodies, header, rebuilt, walk
 
 _BARRIERS = (ops.SYNC_THREADS, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER)
@@ -62,7 +63,7 @@ def _is_barrier(stmt: Stmt) -> bool:
 
 class _Placer:
     def __init__(self, func: PrimFunc, launch: Launch, ctx: Context) -> None:
-        self.uniformity = Uniformity(launch)
+        self.uniformity, self.specialized = Uniformity(launch), launch.settings.get("specialized")
         tiles = allocations(launch.body, Scope.SHARED)
         extents = {t: range(s.annotations["offset"], s.annotations["offset"] + size_of(s)) for t, s in tiles.items()}
         self.hazards = Hazards(launch, Facts(func), self.uniformity, extents, ctx.variant.overlapping)
@@ -107,6 +108,8 @@ class _Placer:
             team = place.team.within(stmt)
             inner = self.block(stmt.body, _Place(team, np.ones(team.size, bool)))
             if thread_ops.SYNC_ANY in effects_of(inner.code).ops:
+                if self.specialized:
+                    raise Retry({NO_PRODUCER: True})
                 problem = "threads of one warp group take different paths around work that they must do together"
                 raise CompileError(problem, stmt.span, "Make the condition the same for the whole group.")
             everything = self.hazards.touches(stmt.body, team, np.ones(team.size, bool))

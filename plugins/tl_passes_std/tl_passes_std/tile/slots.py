@@ -15,6 +15,9 @@ from tl_passes_std.tree import allocations, footprint, reshaped
 MAX_STAGES = "std.max_stages"
 """An internal option, lowered by `allocate-shared` until the kernel fits."""
 
+NO_PRODUCER = "std.no_producer"
+"""An internal option, set by `place-barriers` when the consumers would have to vote as a block."""
+
 _RESERVE = 2048
 """Bytes set aside for barriers, alignment and the scratch of reductions."""
 

@@ -44,7 +44,7 @@ from tl_passes_std.tile.bulk import Engine, Transfer
 from tl_passes_std.tile.converge_tiles import HAND_SCHEDULING
 from tl_passes_std.tile.persistence import Walk, bytes_ignoring
 from tl_passes_std.tile.ring import Ring
-from tl_passes_std.tile.slots import in_slots, layout_with_slots, spare_bytes, stage_limit, with_slots
+from tl_passes_std.tile.slots import NO_PRODUCER, in_slots, layout_with_slots, spare_bytes, stage_limit, with_slots
 from tl_passes_std.tree import (
     allocate,
     bodies,
@@ -53,7 +53,6 @@ from tl_passes_std.tree import (
     header,
     is_parallel,
     map_bodies,
-    walk,
 )
 
 GROUP_WARPS = 4
@@ -89,15 +88,8 @@ def _obstacle(launch: Launch, ctx: Context) -> str | None:
     orders = (call.attrs["order"] for call in find(launch.body, Call) if ops.ATOMIC.matches(call))
     if any(order in ("acquire", "acq_rel", "seq_cst") for order in orders):
         return "the program waits for other blocks"
-    uniformity = Uniformity(launch)
-    for stmt, around in walk(launch.body):
-        if (
-            isinstance(stmt, tirx.For | tirx.While)
-            and static(header(stmt)) is None
-            and not any(map(is_parallel, (*around, stmt)))
-        ):
-            if any(map(uniformity.diverges, (*around, stmt))):
-                return "threads go round a loop different numbers of times"
+    if ctx.options.get(NO_PRODUCER):
+        return "threads go round a loop different numbers of times"
     return None
 
 

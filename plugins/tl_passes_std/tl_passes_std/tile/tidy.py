@@ -1,9 +1,9 @@
 """Brings a program to the plain form that later passes count on.
 
 - A name for a little index arithmetic is replaced by that arithmetic, so that analyses see through it.
-- Every index is int32 or int64.
+- Every index is int32 or int64, and arithmetic that may wrap is marked.
 - `continue` and a thread's return are gone, and `break` stands only in an `if` that ends a loop's body.
-- No loop bound or branch condition reads a fragment.
+- No loop bound or branch condition reads a fragment, and no loop changes what its bound reads.
 """
 
 from tvm import tirx
@@ -12,6 +12,7 @@ from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.ir import ops
 from tl_core.ir.dtypes import bits, dtype_of
+from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import (
     Scope,
@@ -33,6 +34,7 @@ from tl_core.ir.nodes import (
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import is_arithmetic
 from tl_passes_std.analysis.linear import INDEX_DTYPES
+from tl_passes_std.analysis.wrapping import with_wraps_marked
 from tl_passes_std.tree import Cell, bodies, header, map_bodies, rebuilt, without
 
 _INLINE_LIMIT = 64
@@ -44,7 +46,7 @@ _TRUE, _FALSE = const(True, "bool"), const(False, "bool")
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     body = rewrite(_inline_indices(launch.body), (TensorLoad, tirx.BufferStore, TensorRegion), _with_plain_indices)
-    body = rewrite(body, (tirx.For, tirx.While, tirx.IfThenElse), _steer_by_name)
+    body = rewrite(with_wraps_marked(func, body), (tirx.For, tirx.While, tirx.IfThenElse), _steer_by_name)
     if find(body, (tirx.Break, tirx.Continue)) or _returns(body):
         returned = Cell("returned", "bool")
         start = returned.declare(_FALSE, launch.span) if _returns(body) else None
@@ -78,7 +80,11 @@ def _with_plain_indices(node: TensorLoad | tirx.BufferStore | TensorRegion) -> o
 
 def _steer_by_name(stmt: Stmt) -> Stmt:
     steer = header(stmt)
-    if not any(scope_of(read.source) == Scope.FRAGMENT for read in find(steer, TensorLoad)):
+    sources = {read.source for read in find(steer, TensorLoad)}
+    # A bound is worked out once, but later passes may repeat it inside the loop. Tensors may overlap.
+    written = effects_of(stmt).writes if sources and isinstance(stmt, tirx.For) else set()
+    changes = sources & written or all(any(scope_of(t) == Scope.GLOBAL for t in side) for side in (sources, written))
+    if not (changes or any(scope_of(source) == Scope.FRAGMENT for source in sources)):
         return stmt
     name = Var("steer", steer.ty)  # type: ignore[union-attr]
     bind = tirx.Bind(name, steer, stmt.span)

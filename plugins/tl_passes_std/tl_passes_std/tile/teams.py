@@ -1,0 +1,133 @@
+"""In a hand-scheduled program, a branch that picks a run of whole warps makes a team of them.
+
+A team stands in for the block there, and holds the fragments that it uses. Where the whole block uses such a fragment,
+the team does the statement if it can, and otherwise lends the fragment through shared memory.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+from tvm import tirx
+from tvm.ir import Expr, Var
+from tvm.tirx import Stmt
+
+from tl_core.ir import ops
+from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import Scope, buffer, expr, rewrite, scope_of, sequence, shape_of, substitute, when, whole
+from tl_core.ir.op import Level, op_of
+from tl_passes_std.analysis.tables import NotEnumerable, evaluate
+from tl_passes_std.analysis.uniformity import Uniformity
+from tl_passes_std.marks import TEAM, Team, is_scope
+from tl_passes_std.tree import allocate, bodies, is_parallel, map_statements, rebuilt, team_around, walk
+
+
+def is_collective(stmt: Stmt) -> bool:
+    op = op_of(stmt) if isinstance(stmt, tirx.Evaluate) else None
+    return is_parallel(stmt) or op in (ops.SYNC_THREADS, ops.SYNC_GRID) or (op is not None and op.level is Level.TILE)
+
+
+def holds_collective(stmt: Stmt) -> bool:
+    return any(is_collective(inner) for inner, _ in walk(stmt))
+
+
+def takers(stmt: Stmt, team: Team) -> np.ndarray | None:
+    """Which threads take a branch, if their numbers alone decide it."""
+    if not isinstance(stmt, tirx.IfThenElse):
+        return None
+    try:
+        return np.broadcast_to(evaluate(stmt.condition, {team.thread: np.arange(team.size)}), team.size).astype(bool)
+    except NotEnumerable:
+        return None
+
+
+def with_teams(launch: Launch, lanes: int) -> Stmt:
+    block, uniformity = Team(launch.thread, launch.threads), Uniformity(launch, lockstep=True)
+
+    def visit(body: Stmt, among: np.ndarray) -> Stmt:
+        def change(stmt: Stmt) -> Stmt | None:
+            if not uniformity.diverges(stmt):
+                return None
+            teams = split(stmt, among)
+            return stmt if teams is None else teams
+
+        return map_statements(body, change)
+
+    def split(stmt: Stmt, among: np.ndarray) -> Stmt | None:
+        """A branch on the thread's number, with a team in each arm that gets a run of whole warps."""
+        if (chosen := takers(stmt, block)) is None:
+            return None
+        arms = []
+        for arm, members in zip(bodies(stmt), (among & chosen, among & ~chosen)):
+            first, size = int(members.argmax()), int(members.sum())
+            if (nested := split(arm, members)) is not None:
+                arms.append(nested)
+            elif size and members[first : first + size].all() and not (first % lanes or size % lanes):
+                arm = _with_group_numbers(visit(arm, members), block.thread, np.flatnonzero(members))
+                arms.append(block.subteam(first, size, arm, stmt.span))
+            elif holds_collective(arm):
+                return None
+            else:
+                arms.append(arm)
+        return rebuilt(stmt, arms)
+
+    return _with_loans(launch, visit(launch.body, np.ones(launch.threads, bool)))
+
+
+def _with_group_numbers(body: Stmt, thread: Var, members: np.ndarray) -> Stmt:
+    """Writes a quotient such as `thread // 128` as a constant, if it is one in these threads."""
+
+    def settle(quotient: Expr) -> Expr:
+        try:
+            values = np.unique(evaluate(quotient, {thread: members}))
+        except NotEnumerable:
+            return quotient
+        return expr(int(values[0]), dtype_of(quotient)) if len(values) == 1 else quotient
+
+    return rewrite(body, (tirx.FloorDiv, tirx.RShift), settle)
+
+
+def _with_loans(launch: Launch, body: Stmt) -> Stmt:
+    block = Team(launch.thread, launch.threads)
+    holders: dict[Var, dict[tuple[int, int], None]] = defaultdict(dict)
+    for stmt, around in walk(body):
+        if (not bodies(stmt)) and (team := team_around(launch, around)).size != block.size:
+            for access in effects_of(stmt).accesses:
+                if scope_of(access.buffer) == Scope.FRAGMENT:
+                    holders[access.buffer][team.first, team.size] = None
+    loans = {tile: buffer(f"{tile.name}_lent", shape_of(tile), dtype_of(tile), Scope.SHARED) for tile in holders}
+
+    def by_holders(tile: Var, stmt: Stmt) -> Stmt:
+        return sequence(
+            when(
+                tirx.And(block.thread >= first, block.thread < first + size),
+                block.subteam(first, size, stmt, stmt.span),
+                stmt.span,
+            )
+            for first, size in holders[tile]
+        )
+
+    def change(stmt: Stmt) -> Stmt | None:
+        if is_scope(stmt, TEAM) or ops.ANNOTATE_LAYOUT.matches(stmt):
+            return stmt
+        if any(is_scope(inner, TEAM) for inner, _ in walk(stmt)):
+            return None
+        effects, span = effects_of(stmt), stmt.span
+        used = [tile for tile in holders if tile in effects.buffers]
+        if len(used) == 1 and len(effects.buffers) == 1 and (is_parallel(stmt) or ops.FILL.matches(stmt)):
+            return by_holders(used[0], stmt)
+        used = [tile for tile in used if len(holders[tile]) == 1]
+        lend = [by_holders(tile, ops.COPY.stmt(whole(tile), whole(loans[tile]), span=span)) for tile in used]
+        take_back = [
+            by_holders(tile, ops.COPY.stmt(whole(loans[tile]), whole(tile), span=span))
+            for tile in used
+            if tile in effects.writes
+        ]
+        return sequence([*lend, substitute(stmt, {tile: loans[tile] for tile in used}), *take_back])
+
+    if not holders:
+        return body
+    body = map_statements(body, change)
+    lent = effects_of(body).buffers
+    return sequence([*(allocate(loan, launch.span) for loan in loans.values() if loan in lent), body])
