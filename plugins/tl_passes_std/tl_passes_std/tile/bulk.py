@@ -22,6 +22,7 @@ from tl_passes_std.tile.elementwise import element, span_of
 from tl_passes_std.tree import counted, layouts_in
 
 _MOST_BOXES = 64
+_CACHE_LINE = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +81,11 @@ class Engine:
             if (box := self._box(tile, layout, self.record)) is not None:
                 return Transfer(tensor, tile, layout, box)
         return "the tile cannot be cut into aligned boxes"
+
+    def straddles_lines(self, transfer: Transfer) -> bool:
+        tensor = transfer.tensor.source
+        pitches = (self.facts.divisor(stride) * itemsize(dtype_of(tensor)) for stride in strides_of(tensor)[:-1])
+        return any(pitch % _CACHE_LINE for pitch in pitches)
 
     def halved(self, transfer: Transfer) -> Transfer | None:
         """The transfer in an even number of boxes."""

@@ -123,6 +123,8 @@ class _Specializer:
         # A block that reads what others publish might wait for one that has yet to be started.
         listens = any(ops.ATOMIC.matches(bind.value) for bind in find(self.launch.body, tirx.Bind))
         self.persistent = ctx.options["tl.persistent_blocks"] and not listens
+        count = static(block_count(self.launch.grid))
+        self.crowded = count is None or count > ctx.target.processors
 
     def _accept(self, loads: list[TileLoad]) -> bool:
         plans = {load.stmt: self._plan(load) for load in loads}
@@ -178,11 +180,9 @@ class _Specializer:
                 return False
             deepest.depth -= 1
         # A lone group of consumers is better off sharing the processor with a second block, if there is one.
-        count = static(block_count(self.launch.grid))
-        crowded = count is None or count > self.ctx.target.processors
-        blocks = 2 if self.groups == 1 and crowded and spare(2) >= 0 else 1
+        blocks = 2 if self.groups == 1 and self.crowded and spare(2) >= 0 else 1
         for depth in range(2, min(_USEFUL_DEPTH, limit) + 1):
-            outer = [b for b in self.bundles if not b.pipelined and depth == 2 and self.persistent and crowded]
+            outer = [b for b in self.bundles if not b.pipelined and depth == 2 and self.persistent and self.crowded]
             for growing in ([b for b in self.bundles if b.pipelined and b.depth < depth], outer):
                 if sum(bundle.bytes * (depth - bundle.depth) for bundle in growing) <= spare(blocks):
                     for bundle in growing:
@@ -192,6 +192,9 @@ class _Specializer:
     def _cluster_axis(self, streamed: Sequence[Transfer]) -> int | None:
         """The grid axis whose neighbours take the same path through the kernel, and have most loads in common."""
         if not (self.ctx.options["tl.clusters"] and self.ctx.target.max_cluster > 1):
+            return None
+        # A single wave waits on memory, not on the cache, unless its rows straddle cache lines.
+        if not (self.crowded or any(map(self.engine.straddles_lines, streamed))):
             return None
         steering = [header(outer) for b in self.bundles for load in b.loads for outer in load.around]
         steps = max(self.engine.facts.bounds(steer)[1] for steer in steering if steer.ty.dtype != "bool")  # type: ignore[union-attr]

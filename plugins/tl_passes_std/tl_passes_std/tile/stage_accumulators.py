@@ -56,7 +56,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     loops = [loop for loop in find(launch.body, tirx.For) if "stages" in loop.annotations]
     slot = sum(footprint(tile) for loop in loops for tile in effects_of(loop).writes if scope_of(tile) == Scope.SHARED)
     asked = max((max(loop.annotations["stages"], 1) for loop in loops), default=1)
-    depths = [ctx.options.get("x.enough") or _ENOUGH_STAGES] * (len(gemms) == 1) + [min(asked, _ENOUGH_STAGES)]
+    depths = [_ENOUGH_STAGES] * (len(gemms) == 1) + [min(asked, _ENOUGH_STAGES)]
 
     def own_tile(previous: Stmt | None, part: TensorRegion, tensor: TensorRegion) -> TensorRegion | None:
         """The accumulator, if `part` is a tile that does nothing but carry it from the previous statement."""
