@@ -39,6 +39,8 @@ def every_value(dtype):
 
 
 def saturated(values, dtype):
+    if dtype == "float8_e8m0fnu":  # before 0.7, ml_dtypes rounds these up and not to the nearest
+        values = np.where(values < 1.5 * 2.0**-127, 0, values)
     return (np.clip(values, *finite_range(dtype)) if itemsize(dtype) == 1 else values).astype(dtype)
 
 

@@ -108,6 +108,9 @@ def test_float8_casts_match_ml_dtypes_bit_for_bit_and_saturate(target, dtype):
     out, back = np.ones((3, n + 13), dtype), np.zeros(codes, np.float32)
     run(target, program, *sources, every_code, out, back)
     for got, source in zip(out, sources):
-        expected = np.clip(source.astype(np.float32), *finite_range(dtype)).astype(dtype)
+        wide = source.astype(np.float32)
+        if dtype == "float8_e8m0fnu":  # before 0.7, ml_dtypes rounds these up and not to the nearest
+            wide[wide < 1.5 * 2.0**-127] = 0
+        expected = np.clip(wide, *finite_range(dtype)).astype(dtype)
         same_bits(got, np.r_[expected, np.ones(13, dtype)], source.dtype)
     same_bits(back, every_code.astype(np.float32), "back")

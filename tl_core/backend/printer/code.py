@@ -41,7 +41,7 @@ def call(function: str, *args: Code) -> Code:
 
 
 def prefix(symbol: str, operand: Code) -> Code:
-    return Code(symbol + operand.within(PRIMARY), UNARY, operand.bound + 1)
+    return Code(symbol + operand.within(PRIMARY), UNARY)
 
 
 def infix(a: Code, symbol: str, b: Code, bound: float = math.inf) -> Code:

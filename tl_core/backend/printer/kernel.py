@@ -56,8 +56,10 @@ class KernelPrinter:
     def kernel(self, name: str) -> None:
         func, launch = self.func, self.launch
         self._span = launch.span
-        with self.names.block():
-            read_only = _read_only(func, launch)
+        externs = [node for node in find(launch.body, Call) if op_of(node) is ops.EXTERN]
+        with self._scope():
+            self.names.reserve(str(node.attrs["name"]) for node in externs)
+            read_only = _read_only(func, launch, externs)
             parameters = ",".join(f"\n    {self._parameter(var, var in read_only)}" for var in kernel_parameters(func))
             head = f'extern "C" __global__ void {self.speller.dialect.attributes(launch)} {name}({parameters}) {{'
             for line in head.split("\n"):
@@ -90,9 +92,16 @@ class KernelPrinter:
     @contextmanager
     def _indented(self) -> Iterator[None]:
         self._depth += 1
-        with self.names.block():
+        with self._scope():
             yield
         self._depth -= 1
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        outer = self.code.variables.copy()
+        with self.names.block():
+            yield
+        self.code.variables = outer
 
     def _block(self, head: str, body: Stmt) -> None:
         self._line(f"{head} {{")
@@ -176,7 +185,7 @@ class KernelPrinter:
             self._line(f"#pragma unroll {int(notes['factor'])}" if "factor" in notes else "#pragma unroll")
         elif "rolled" in notes:
             self._line("#pragma unroll 1")
-        with self.names.block():
+        with self._scope():
             name = self._declare(stmt.loop_var, max(extent.bound - 1, 0))
             start, end = f"{self.speller.type(dtype_of(stmt.loop_var))} {name} = 0", extent.within(SUM)
             if not isinstance(stmt.extent, tirx.IntImm | Var):  # it is worked out once, whatever the body writes
@@ -196,7 +205,7 @@ class KernelPrinter:
         self._line("}")
 
 
-def _read_only(func: PrimFunc, launch: Launch) -> set[Var]:
+def _read_only(func: PrimFunc, launch: Launch, externs: list[Call]) -> set[Var]:
     """The tensors that nothing changes while the kernel runs.
 
     Only these are declared __restrict__. On a written tensor, it would let the toolchain carry a loaded value
@@ -204,8 +213,6 @@ def _read_only(func: PrimFunc, launch: Launch) -> set[Var]:
     """
     if not launch.settings.get("exclusive"):
         return set()
-    escaping = [bind.value for bind in launch.host]
-    if "prelude" in launch.settings:
-        escaping += [node for node in find(launch.body, Call) if op_of(node) is ops.EXTERN]
+    escaping = [*(bind.value for bind in launch.host), *externs]
     reachable = {part.source for node in escaping for part in find(node, TensorRegion)}
     return set(func.params) - effects_of(launch.body).writes - reachable

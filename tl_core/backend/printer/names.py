@@ -41,6 +41,9 @@ class Names:
     def __init__(self, taken: Iterable[str]) -> None:
         self._taken = dict.fromkeys(taken)
 
+    def reserve(self, names: Iterable[str]) -> None:
+        self._taken |= dict.fromkeys(names)
+
     def fresh(self, wish: str) -> str:
         name = base = identifier(wish)
         number = 0

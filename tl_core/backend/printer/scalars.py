@@ -184,7 +184,7 @@ class Scalars:
         if operation in ("shl", "shr"):
             return self._shift(operation, dtype, a, b)
         if operation == "bitnot":
-            return prefix("~", a)
+            return prefix("~", a)._replace(bound=math.inf if is_unsigned(dtype) else a.bound + 1)
         if operation == "neg":
             return self._wrapping(integer(0, dtype), "-", a, dtype)
         if operation in ("min", "max"):
@@ -218,6 +218,8 @@ class Scalars:
             a, b = a.unsigned or a, b.unsigned or b
         elif b.constant is not None and b.constant >= 0:
             b = integer(b.constant, unsigned)
+        elif a.constant is not None and a.constant >= 0:
+            a = integer(a.constant, unsigned)
         else:
             a = call(c_type(unsigned), a)
         result = infix(a, symbol, b)
