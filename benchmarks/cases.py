@@ -79,6 +79,18 @@ def attention(*shape: int, causal: bool = False, tilings: Sequence[Tiling] = ATT
     return Case(Call("attention", args), _tiled("programs.attention", args, tilings), options=FAST_MATH)
 
 
+def attention_backward(*shape: int) -> Case:
+    programs = _tiled(
+        "more_programs.example", ("attention_backward", *shape), [((64, 128), 2, 256), ((64, 64), 1, 128)]
+    )
+    return Case(Call("attention_backward", shape), programs, options=FAST_MATH)
+
+
+def rmsnorm(m: int, n: int) -> Case:
+    programs = [Call("more_programs.example", ("rmsnorm", m, n), {"threads": threads}) for threads in (128, 256)]
+    return Case(Call("rmsnorm", (m, n)), programs)
+
+
 def softmax(m: int, n: int) -> Case:
     programs = [Call("programs.softmax", (m, n), {"threads": threads}) for threads in (128, 256)]
     return Case(Call("softmax", (m, n)), programs, [Call("softmax", (warps,)) for warps in (4, 8)], options=FAST_MATH)
@@ -144,6 +156,8 @@ ADDED = {
     "attention_512": attention(32, 32, 512, 128),
     "attention_1000": attention(16, 32, 1000, 128),
     "attention_16384": attention(1, 16, 16384, 128, causal=True),
+    "attention_backward": attention_backward(4, 16, 2048, 128),
+    "rmsnorm": rmsnorm(16384, 4096),
 }
 
 _VIEWS = {

@@ -126,6 +126,41 @@ def attention(batch: int, heads: int, length: int, dim: int, causal: bool) -> Jo
     )
 
 
+def attention_backward(batch: int, heads: int, length: int, dim: int) -> Job:
+    """Causal. The outputs are the gradients of Q, K and V, and each row's dot product of the output with its gradient."""
+    q, k, v, d_out = (random(batch, heads, length, dim) for _ in range(4))
+    future = torch.ones(length, length, dtype=torch.bool, device=DEVICE).triu(1)
+
+    def scores(q: Tensor, k: Tensor) -> Tensor:
+        return (q @ k.mT * dim**-0.5).masked_fill(future, -INF)
+
+    def reference() -> tuple[Tensor, ...]:
+        wide = [each.float().requires_grad_() for each in (q, k, v)]
+        gradients = torch.autograd.grad(scores(*wide[:2]).softmax(3) @ wide[2], wide, d_out.float())
+        return *gradients, (out.float() * d_out).sum(3)
+
+    leaves = [each.clone().requires_grad_() for each in (q, k, v)]
+    forward, log_sum = _attend(SDPBackend.CUDNN_ATTENTION, leaves, True), scores(q.float(), k.float()).logsumexp(3)
+    out = forward.detach().contiguous()
+    return Job(
+        [q, k, v, out, log_sum, d_out],
+        [empty(*q.shape, dtype="float32"), torch.empty_like(k), torch.empty_like(v), torch.empty_like(log_sum)],
+        reference,
+        lambda: torch.autograd.grad(forward, leaves, d_out, retain_graph=True),
+        flops=5 * batch * heads * length**2 * dim,
+    )
+
+
+def rmsnorm(m: int, n: int) -> Job:
+    x, gain = random(m, n), random(n)
+    return Job(
+        [x, gain],
+        [empty(m, n)],
+        lambda: F.rms_norm(x.float(), (n,), gain.float(), 1e-6),
+        lambda: F.rms_norm(x, (n,), gain, 1e-6),
+    )
+
+
 def softmax(m: int, n: int) -> Job:
     x = random(m, n)
     return Job([x], [empty(m, n)], lambda: x.float().softmax(1), lambda: x.softmax(1))

@@ -1,6 +1,18 @@
 """Programs for the cases that the compiler was not tuned on. Like those in programs.py, TileLang compiles them too."""
 
+import importlib
+import sys
+from pathlib import Path
+
 from benchmarks.programs import T
+
+
+def example(name, *args, **keywords):
+    """The program in examples/<name>.py, with its imports of tl_core turned to whichever system T belongs to."""
+    sys.modules["tl_core"], sys.modules["tl_core.language"] = sys.modules[T.__name__.partition(".")[0]], T
+    if (folder := str(Path(__file__).parent.parent / "examples")) not in sys.path:
+        sys.path.append(folder)
+    return getattr(importlib.import_module(name), name)(*args, **keywords)
 
 
 def gemm(m, n, k, dtype, out_dtype, transposed="", tile=(128, 256, 64), stages=3, threads=256):

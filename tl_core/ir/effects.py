@@ -53,17 +53,21 @@ def effects_of(node: Any) -> Effects:
 def _gather(node: Any) -> Effects:
     effects = Effects()
     for part in find(node, (TensorLoad, tirx.BufferStore, Call)):
-        if isinstance(part, TensorLoad):
+        if type(part) is TensorLoad:
             effects.accesses.append(Access(part.source, "r", part))
-        elif isinstance(part, tirx.BufferStore):
+        elif type(part) is tirx.BufferStore:
             effects.accesses.append(Access(part.buffer, "w", part))
         elif (op := op_of(part)) is not None:
             effects.ops.add(op)
             if op.level is not Level.PURE:
-                modes = op.access if part.attrs is None else part.attrs.get("access", op.access)
-                regions = ((mode, arg) for mode, arg in zip(modes, part.args) if isinstance(arg, TensorRegion))
-                effects.accesses.extend(Access(arg.source, mode, arg) for mode, arg in regions)
+                effects.accesses += _operands(part, op)
     return effects
+
+
+@lru_cache(maxsize=256)
+def _operands(call: Call, op: Op) -> list[Access]:
+    modes = op.access if call.attrs is None else call.attrs.get("access", op.access)
+    return [Access(arg.source, mode, arg) for mode, arg in zip(modes, call.args) if type(arg) is TensorRegion]
 
 
 _of_statement = lru_cache(maxsize=256)(_gather)

@@ -47,14 +47,14 @@ def const(value: float, dtype: str = "int32") -> Expr:
 
 def expr(value: Index, dtype: str = "int32") -> Expr:
     """`value` itself if it is an expression, else a constant."""
-    if isinstance(value, Expr):
+    if type(value) is not int and isinstance(value, Expr):
         return value
     return tirx.IntImm(dtype if -(2**31) <= value < 2**31 else "int64", int(value))
 
 
 def static(value: Index) -> int | None:
     """The value of an integer constant; None for any other expression."""
-    if isinstance(value, tirx.IntImm):
+    if type(value) is tirx.IntImm:
         return value.value
     return None if isinstance(value, Expr) else int(value)
 
@@ -146,9 +146,10 @@ def is_whole(part: TensorRegion) -> bool:
 
 def statements(stmt: Stmt | None) -> list[Stmt]:
     """A body as a flat list, without statements that do nothing."""
-    if isinstance(stmt, tirx.SeqStmt):
+    # TVM's classes have a metaclass, which makes `isinstance` several times slower than comparing types.
+    if type(stmt) is tirx.SeqStmt:
         return list(_flattened(stmt))
-    if stmt is None or (isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.IntImm)):
+    if stmt is None or (type(stmt) is tirx.Evaluate and type(stmt.value) is tirx.IntImm):
         return []
     return [stmt]
 

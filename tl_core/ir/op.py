@@ -56,8 +56,8 @@ class Op:
 
     def match(self, node: Any) -> Call | None:
         """The call, if `node` is a call of this op or a statement that makes one."""
-        call = node.value if isinstance(node, tirx.Evaluate) else node
-        return call if isinstance(call, Call) and call.op.name == self.name else None
+        call = node.value if type(node) is tirx.Evaluate else node
+        return call if type(call) is Call and call.op.name == self.name else None
 
     def matches(self, node: Any) -> bool:
         """For conditions, since TVM's expressions have no truth value."""
@@ -66,8 +66,8 @@ class Op:
 
 def op_of(node: Any) -> Op | None:
     """The op that a call, or a statement that makes a call, performs."""
-    call = node.value if isinstance(node, tirx.Evaluate) else node
-    return _OPS.get(call.op.name) if isinstance(call, Call) else None
+    call = node.value if type(node) is tirx.Evaluate else node
+    return _OPS.get(call.op.name) if type(call) is Call else None
 
 
 def attrs_of(call: Call) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def scope(key: str, body: Stmt, span: Span | None = None) -> Stmt:
 
 
 def is_scope(stmt: Stmt, key: str) -> bool:
-    return isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == key
+    return type(stmt) is tirx.AttrStmt and stmt.attr_key == key
 
 
 class Team(NamedTuple):

@@ -22,6 +22,7 @@ from tl_passes_std.tile import (
     bulk_copies,
     converge_tiles,
     expand_tile_ops,
+    fit_registers,
     overlap_gemms,
     pipeline,
     ring,
@@ -30,11 +31,14 @@ from tl_passes_std.tile import (
     specialize_warps,
     stage_accumulators,
     tidy,
+    unpack_nibbles,
 )
 
 _PHASES = {
     Phase.NORMALIZE: {"bind-strides": bind_strides.run},
     Phase.TILE: {
+        "unpack-nibbles": unpack_nibbles.run,
+        "fit-registers": fit_registers.run,
         "tidy": tidy.run,
         "converge-tiles": converge_tiles.run,
         "skip-masks": skip_masks.run,

@@ -38,16 +38,16 @@ COMPOUND = (tirx.For, tirx.While, tirx.IfThenElse, tirx.AttrStmt)
 
 def bodies(stmt: Stmt) -> list[Stmt]:
     """The statements directly inside one."""
-    if isinstance(stmt, tirx.IfThenElse):
+    if type(stmt) is tirx.IfThenElse:
         return [stmt.then_case] if stmt.else_case is None else [stmt.then_case, stmt.else_case]
-    return [stmt.body] if isinstance(stmt, COMPOUND) else []
+    return [stmt.body] if type(stmt) in COMPOUND else []
 
 
 def header(stmt: Stmt) -> Expr | None:
     """The expression that steers a loop or a branch."""
-    if isinstance(stmt, tirx.For):
+    if type(stmt) is tirx.For:
         return stmt.extent
-    return stmt.condition if isinstance(stmt, tirx.While | tirx.IfThenElse) else None
+    return stmt.condition if type(stmt) in (tirx.While, tirx.IfThenElse) else None
 
 
 def rebuilt(stmt: Stmt, inner: Sequence[Stmt], steer: Expr | None = None) -> Stmt:
@@ -166,7 +166,7 @@ class Cell:
 
 
 def is_parallel(stmt: Stmt) -> bool:
-    return isinstance(stmt, tirx.For) and stmt.kind == ForKind.PARALLEL
+    return type(stmt) is tirx.For and stmt.kind == ForKind.PARALLEL
 
 
 @dataclass(frozen=True, eq=False)

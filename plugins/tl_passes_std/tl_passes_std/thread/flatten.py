@@ -39,6 +39,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         flat[tile] = reshaped(tile, [layouts[tile].size if tile in layouts else math.prod(shape_of(tile))])
 
     def offset(buffer: Var, indices: list[Expr]) -> Expr:
+        if scope_of(buffer) == Scope.LOCAL and len(indices) == 1 and dtype_of(indices[0]) == "int32":
+            return indices[0]
         dtype = "int64" if launch.settings["wide"] and scope_of(buffer) == Scope.GLOBAL else "int32"
         indices = [Linear.of(index).build(dtype) if dtype == "int32" else cast(index, dtype) for index in indices]
         if buffer in layouts:

@@ -63,6 +63,9 @@ class _Guards:
         return sequence(out)
 
     def _statement(self, stmt: Stmt, known: Known) -> Stmt:
+        effects = effects_of(stmt)
+        if ops.ASSUME not in effects.ops and not any(scope_of(tile) == Scope.GLOBAL for tile in effects.buffers):
+            return stmt
         if bodies(stmt):
             steer, inside = header(stmt), [known] * 2
             if isinstance(stmt, tirx.For):

@@ -39,7 +39,12 @@ _ORDERING = {ops.SYNC_GRID, ops.EXTERN, ops.BARRIER_WAIT, ops.NAMED_SYNC}
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
-    if not any(_stages(loop) > 1 for loop in find(launch.body, tirx.For)):
+    if not any(
+        loaded_tile(s) is not None
+        for loop in find(launch.body, tirx.For)
+        if _stages(loop) > 1
+        for s in statements(loop.body)
+    ):
         return func
     movable = {load.stmt: load for loads in tile_loads(launch.body).values() for load in loads}
     pinned, deepest = layouts_in(launch.body), launch.settings.get("stages", 0)

@@ -1,0 +1,32 @@
+"""Keeps a program's own trades of registers only where they work out. One that does not could hang the block."""
+
+from tvm import tirx
+from tvm.tirx import PrimFunc
+
+from tl_core.ir import ops
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import find
+from tl_core.pipeline import Context
+from tl_passes_std.tree import without
+
+_WARP_GROUP = 128
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch, target = Launch.of(func), ctx.target
+    trades = [stmt.value for stmt in find(launch.body, tirx.Evaluate) if ops.SET_REGISTERS.matches(stmt)]
+    if not trades:
+        return func
+    groups, start = launch.threads // _WARP_GROUP, target.registers // launch.threads // 8 * 8
+    raised, lowered = ([call.attrs["count"] for call in trades if call.attrs["grow"] == grow] for grow in (True, False))
+    if (
+        target.has(ops.SET_REGISTERS)
+        and launch.threads % _WARP_GROUP == 0
+        and raised
+        and lowered
+        and max(lowered) <= start <= min(raised)
+        and (groups - 1) * max(raised) + max(lowered) <= groups * start
+    ):
+        return launch.into(func, settings={**launch.settings, "min_blocks": 1})
+    ctx.note(trades[0].span, "set_max_nreg", f"left out: these counts do not fit threads that start with {start}")
+    return launch.into(func, body=without(launch.body, ops.SET_REGISTERS.matches))
