@@ -8,6 +8,7 @@ from tvm.ir import Expr, TensorLoad, TensorRegion, Var
 from tvm.tirx import PrimFunc
 
 from tl_core.ir import thread_ops
+from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import (
     Scope,
