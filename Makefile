@@ -25,7 +25,7 @@ test: $(VENV)/.dev-installed $(ROCM)  ## more arguments for pytest go in ARGS
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
 
 test-installs: $(VENV)/.dev-installed $(ROCM)  ## build the distributions and use them in fresh environments
-	$(BIN)/python -m pytest tests/installs $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) tests/installs $(ARGS)
 
 fuzz: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.fuzz $(ARGS)

@@ -57,7 +57,7 @@ class Environment:
 @pytest.fixture
 def fresh(tmp_path, dist, monkeypatch):
     monkeypatch.setenv("TL_CACHE_DIR", str(tmp_path / "cache"))
-    for name in ("PYTHONPATH", "TL_TARGET"):
+    for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "TL_TARGET"):
         monkeypatch.delenv(name, raising=False)
     yield Environment(tmp_path, dist)
     shutil.rmtree(tmp_path / "venv")

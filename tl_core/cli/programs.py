@@ -64,7 +64,7 @@ def load(where: str, words: Sequence[str]) -> tuple[PrimFunc, Mapping[str, Any]]
     if name not in names:
         offered = [key for key, value in names.items() if isinstance(value, PrimFunc) or callable(value)]
         raise click.UsageError(f"{file} defines no {name!r}. {suggestion(name, offered)}")
-    found = names[name]
+    found = getattr(names[name], "jitted", names[name])  # an autotuned function is compiled as given, not tuned
     settings = found.settings if isinstance(found, Jitted) else {}
     if callable(found) and not isinstance(found, PrimFunc):
         positional, named = _call_arguments(words)
