@@ -30,6 +30,8 @@ class Case:
     """The grid and threads of the kernel in by_hand.cu that has the case's name."""
     options: dict[str, Any] = field(default_factory=dict)
     """pass_configs."""
+    tilelang_options: dict[str, Any] | None = None
+    """For TileLang, where it needs others."""
     without: str | None = None
     """A pass that tl-core is also timed without."""
 
@@ -62,7 +64,10 @@ def other_gemm(
     out_dtype = {"float8_e4m3fn": "bfloat16", "int8": "int32"}.get(dtype, dtype)
     args = (None if run_time_m else shape[0], *shape[1:], dtype, out_dtype, transposed)
     job = Call("gemm", (*shape, dtype, out_dtype, transposed, tf32))
-    return Case(job, _tiled("more_programs.gemm", args, tilings), options={"tl.allow_tf32": True} if tf32 else {})
+    # TileLang has no option for TF32, which it always uses, and fails to compile float64 tiles for TMA.
+    theirs = {"tl.disable_tma_lower": True, "tl.disable_warp_specialized": True} if dtype == "float64" else {}
+    ours = {"tl.allow_tf32": True} if tf32 else {}
+    return Case(job, _tiled("more_programs.gemm", args, tilings), options=ours, tilelang_options=theirs)
 
 
 def gemm_split_k(*shape: int) -> Case:

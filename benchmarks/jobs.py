@@ -127,7 +127,7 @@ def attention(batch: int, heads: int, length: int, dim: int, causal: bool) -> Jo
 
 
 def attention_backward(batch: int, heads: int, length: int, dim: int) -> Job:
-    """Causal. The outputs are the gradients of Q, K and V, and each row's dot product of the output with its gradient."""
+    """Causal. The outputs are the gradients of Q, K and V, and each row's dot product of Out and dOut."""
     q, k, v, d_out = (random(batch, heads, length, dim) for _ in range(4))
     future = torch.ones(length, length, dtype=torch.bool, device=DEVICE).triu(1)
 

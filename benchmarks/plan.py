@@ -46,9 +46,7 @@ class Plan:
         if not candidates:
             return []
         if self.system != "tl_core":
-            options = {
-                key: value for key, value in case.options.items() if key != "tl.allow_tf32"
-            }  # TileLang's only way
+            options = case.options if case.tilelang_options is None else case.tilelang_options
             return [Entry(name, self.system, options, candidates)]
         options = case.options | self.options
         entries = [Entry(name, self.system, options, candidates)]

@@ -22,6 +22,8 @@ SMALL = {
     "skinny": cases.other_gemm((16, 96, 1280), tilings=cases.SKINNY_TILINGS),
     "gemv": cases.gemv(20, 2056),
     "head_256": cases.attention(1, 1, 200, 256, tilings=[((128, 64), 2, 256)]),
+    "backward": cases.attention_backward(1, 1, 136, 64),
+    "rmsnorm": cases.rmsnorm(3, 1000),
     "quantize": cases.plain("quantize_fp8", 40, 256),
     "transpose": cases.plain("transpose", 67, 131, "int8"),
     "strided": cases.scale_view(9, 520, step=2),
