@@ -11,7 +11,7 @@ import multiprocessing
 import os
 import sys
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -52,11 +52,12 @@ def compile_example(options: argparse.Namespace, name: str) -> Any:
 
 
 def try_compiling(options: argparse.Namespace, name: str) -> None:
-    compile_example(options, name)
+    with suppress(Exception):  # it fails again, and is reported, when it is measured
+        compile_example(options, name)
 
 
 def fill_cache(options: argparse.Namespace) -> None:
-    """Compiles on all cores. What fails here fails again, and is reported, when it is measured."""
+    """Compiles on all cores."""
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
         for name in options.names:
             pool.submit(try_compiling, options, name)

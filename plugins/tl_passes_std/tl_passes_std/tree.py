@@ -232,6 +232,11 @@ def team_around(launch: Launch, around: Sequence[Stmt]) -> Team:
     return functools.reduce(Team.within, around, Team(launch.thread, launch.threads))
 
 
+def stored_bits(tile: Var) -> int:
+    """What one element takes. Only global tensors hold 4-bit elements two to a byte."""
+    return max(bits(dtype_of(tile)), 4 if scope_of(tile) == Scope.GLOBAL else 8)
+
+
 def footprint(tile: Var) -> int:
     """In bytes."""
-    return (math.prod(shape_of(tile)) * bits(dtype_of(tile)) + 7) // 8
+    return math.prod(shape_of(tile)) * stored_bits(tile) // 8

@@ -7,13 +7,13 @@ from tvm.ir import Var
 from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.errors import CompileError
-from tl_core.ir.dtypes import bits, dtype_of
+from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, find, shape_of, statements, variables
 from tl_core.pipeline import Context, Retry
 from tl_passes_std.marks import STEPS, TEAM, is_scope
 from tl_passes_std.tile.slots import MAX_STAGES
-from tl_passes_std.tree import allocations, annotate, bodies, header, without
+from tl_passes_std.tree import allocations, annotate, bodies, header, stored_bits, without
 
 _SMALL = 1024
 """Bytes. Reusing less than this would cost a barrier and gain nothing, unless memory is short."""
@@ -52,7 +52,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
 
 def size_of(allocation: tirx.AllocBuffer) -> int:
     """In bytes: whole words, since a narrow atomic works on the word around it."""
-    return -(-allocation.annotations["layout"].size * bits(dtype_of(allocation.buffer)) // 32) * 4
+    return -(-allocation.annotations["layout"].size * stored_bits(allocation.buffer) // 32) * 4
 
 
 def _lifetimes(body: Stmt, tiles: dict[Var, tirx.AllocBuffer]) -> dict[Var, tuple[float, float]]:

@@ -35,11 +35,11 @@ from tl_core.ir.nodes import (
 )
 from tl_core.ir.op import Level, with_args
 from tl_core.pipeline import Context
-from tl_passes_std.analysis.conditions import COMPARISONS, same_for_all, throughout
+from tl_passes_std.analysis.conditions import COMPARISONS, same_for_all, shortfall, throughout
 from tl_passes_std.analysis.facts import Facts, at
 from tl_passes_std.analysis.linear import Linear, mentions
 from tl_passes_std.analysis.tables import power_of_two_in
-from tl_passes_std.tree import bodies, counted, fresh, map_bodies, walk
+from tl_passes_std.tree import bodies, counted, fresh, map_bodies, stored_bits, walk
 
 _WIDEST = 32
 _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
@@ -125,6 +125,8 @@ class _Vectorizer:
 
     def run(self, body: Stmt) -> Stmt:
         def settle(test: Expr) -> Expr:
+            if (form := shortfall(test)) is not None and form.slope(self.lane) is None:
+                test = type(test)(self.facts.simplify(test.a), self.facts.simplify(test.b))  # the lane may divide away
             steady = mentions(test, {self.lane}) and same_for_all(test, self.lane, self.lanes, self.facts)
             return at(test, {self.lane: 0}) if steady else test
 
@@ -172,8 +174,8 @@ class _Vectorizer:
     def _pieces(self, buffer: Var, index: Expr) -> tuple[Expr, int]:
         """Where the first lane is, and how many lanes one access can take."""
         index = index if mentions(index, self.vectors) else self.facts.simplify(index)
-        first, width, size = at(index, {self.lane: 0}), 1, bits(dtype_of(buffer))
-        if not mentions(index, self.vectors) and Linear.of(index).slope(self.lane) == 1 and size >= 8:
+        first, width, size = at(index, {self.lane: 0}), 1, stored_bits(buffer)
+        if not mentions(index, self.vectors) and Linear.of(index).slope(self.lane) == 1:
             first = self.facts.simplify(first)
             room = (
                 self.lanes
@@ -182,7 +184,7 @@ class _Vectorizer:
             )
             width = power_of_two_in(self.facts.divisor(first), max(min(room, self.lanes), 1))
         if scope_of(buffer) != Scope.LOCAL:
-            self.widths[buffer.name] = width * size // 8
+            self.widths[buffer.name] = max(width * size // 8, 1)
         return first, width
 
     def _each_piece(

@@ -7,9 +7,10 @@ neighbours in memory, long blocks go first, a grid pass the hardware's limits, a
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tvm import tirx
-from tvm.ir import Expr, Var
+from tvm.ir import Expr, TensorLoad, Var
 from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.ir.dtypes import dtype_of
@@ -19,6 +20,7 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.tables import evaluate
+from tl_passes_std.tree import defined_in, header, walk
 
 
 @dataclass(frozen=True)
@@ -67,17 +69,35 @@ def block_count(grid: Sequence[Expr]) -> Expr:
     return math.prod(sizes[1:], start=sizes[0])
 
 
-def growing_axis(launch: Launch) -> int | None:
-    """The grid axis along which blocks have more and more steps to do, as under a causal mask."""
+class Slope(NamedTuple):
+    """Along this grid axis blocks have steadily more steps to do, or fewer, as under a causal mask."""
+
+    axis: int
+    rises: bool
+
+
+def slope_of(launch: Launch) -> Slope | None:
     for loop in find(launch.body, tirx.For):
         for axis, (var, size) in enumerate(zip(launch.blocks, launch.grid)):
             if "stages" in loop.annotations and mentions(loop.extent, {var}):
                 first, last = (
                     evaluate(loop.extent, {var: at}, default=1 << 20) for at in (0, (static(size) or 64) - 1)
                 )
-                if last > first:
-                    return axis
+                if last != first:
+                    return Slope(axis, last > first)
     return None
+
+
+def takes_unknown_time(launch: Launch) -> bool:
+    """Whether the data decides how many steps a block has, or whether it has any."""
+    local = set(defined_in(launch.body)) - {loop.loop_var for loop in find(launch.body, tirx.For)}
+    steering = [
+        header(outer)
+        for stmt, around in walk(launch.body)
+        if isinstance(stmt, tirx.For) and "stages" in stmt.annotations
+        for outer in (*around, stmt)
+    ]
+    return mentions(steering, local) or bool(find(steering, TensorLoad))
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -85,8 +105,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     settings, facts = launch.settings, Facts(func)
     if settings.get("persistent"):
         return func
-    if (axis := growing_axis(launch)) is not None:
-        var, size = launch.blocks[axis], launch.grid[axis]
+    if (slope := slope_of(launch)) and slope.rises:
+        var, size = launch.blocks[slope.axis], launch.grid[slope.axis]
         body = substitute(launch.body, {var: tirx.max(cast(size, dtype_of(var)) - 1 - var, 0)})
         launch = Launch.of(func := launch.into(func, body=body))
         ctx.note(launch.span, "launch", "the longest blocks start first")

@@ -82,7 +82,7 @@ class _Schedule:
 
     def blockers(self, stmt: Stmt) -> int:
         """How many of the oldest gemms must end before `stmt`."""
-        if not self.flights or marks.RELEASE.matches(stmt) or _is_turn(stmt):
+        if not self.flights or marks.RELEASE.matches(stmt) or _is_turn(stmt) or _loads_ahead(stmt):
             return 0
         if (acquire := marks.ACQUIRE.match(stmt)) is not None:
             ring = acquire.attrs["ring"]
@@ -120,6 +120,12 @@ def _operand_effects(gemm: Call) -> Effects:
     """A gemm under way holds its operands, but is done with the values that located them."""
     effects = effects_of(gemm)
     return Effects([access for access in effects.accesses if isinstance(access.node, TensorRegion)])
+
+
+def _loads_ahead(stmt: Stmt) -> bool:
+    """Whether `stmt` is a pipeline's start of later loads, into a slot that a barrier has shown to be free."""
+    inner = stmt.then_case if isinstance(stmt, tirx.IfThenElse) and stmt.else_case is None else stmt
+    return marks.is_scope(inner, marks.ASYNC) or thread_ops.ASYNC_COMMIT.matches(stmt)
 
 
 def _is_turn(stmt: Stmt) -> bool:

@@ -13,7 +13,7 @@ from tl_core.ir import thread_ops
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import cast, expr, loop, sequence, static
 from tl_passes_std.analysis.linear import mentions
-from tl_passes_std.tile.block_order import Order, block_count, growing_axis, place_blocks
+from tl_passes_std.tile.block_order import Order, block_count, place_blocks, slope_of
 from tl_passes_std.tile.bulk import Transfer
 from tl_passes_std.tree import fresh
 
@@ -33,7 +33,7 @@ class Walk:
 
     @staticmethod
     def plan(launch: Launch, transfers: Sequence[Transfer], cluster_axis: int | None, target: Target) -> "Walk":
-        fold_axis = growing_axis(launch)
+        fold_axis = slope.axis if (slope := slope_of(launch)) else None
         blocks = static(block_count(launch.grid))
         if fold_axis == cluster_axis or (blocks is not None and blocks <= target.processors):
             fold_axis = None

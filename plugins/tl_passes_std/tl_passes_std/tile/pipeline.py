@@ -31,6 +31,7 @@ from tl_core.pipeline import Context
 from tl_passes_std import marks
 from tl_passes_std.analysis.facts import at
 from tl_passes_std.analysis.tile_loads import TileLoad, loaded_tile, tile_loads
+from tl_passes_std.gemm_plan import runs_in_background
 from tl_passes_std.tile.slots import in_slots, layout_with_slots, spare_bytes, stage_limit, with_slots
 from tl_passes_std.tree import allocate, counted, defined_in, footprint, fresh, layouts_in, map_statements, walk
 
@@ -124,12 +125,16 @@ def _through_ring(loop: tirx.For, rest: Stmt, loads: dict[Var, Stmt], depth: int
 
     layouts = {tile: {"layout": layout_with_slots(pinned[tile], depth)} for tile in loads if tile in pinned}
     regions = [whole(ring) for ring in rings.values()]
+    work = statements(in_slots(rest, {tile: (ring, step % depth) for tile, ring in rings.items()}))
+    # A gemm that runs in the background hides the work of starting the loads.
+    lead = next((position for position, stmt in enumerate(work, 1) if runs_in_background(stmt)), 0)
     body = [
         thread_ops.ASYNC_WAIT.stmt(span=span, pending=depth - 2),
         thread_ops.ENGINE_FENCE.stmt(span=span) if layouts else None,
         ops.SYNC_THREADS.stmt(span=span),
+        *work[:lead],
         start(step + (depth - 1)),
-        in_slots(rest, {tile: (ring, step % depth) for tile, ring in rings.items()}),
+        *work[lead:],
     ]
     return sequence(
         [

@@ -170,11 +170,14 @@ class _Selector:
         lanes, (m, k), n = self.ctx.target.lanes, a.size, b.size[0]
         policy = "rows" if self.chained and gemm.attrs["policy"] == "square" else gemm.attrs["policy"]
 
-        def cost(plan: GemmPlan) -> tuple[float, int, int]:
+        def cost(plan: GemmPlan) -> tuple[float, int, int, int]:
             assert isinstance(plan.instruction, Mma)
             rows, columns = plan.block
             work = rows * columns * -(-k // plan.depth) * plan.depth / plan.instruction.rate
-            return work, {"rows": rows, "columns": columns}.get(policy, 0), rows + columns
+            # Among equals: one that takes an earlier product as it lies, or else the deepest, for its wider loads.
+            held = scope_of(a.region.source) == Scope.FRAGMENT
+            fit = plan.instruction.a != plan.instruction.c if held else -plan.depth
+            return work, {"rows": rows, "columns": columns}.get(policy, 0), rows + columns, fit
 
         plans = [
             GemmPlan(record, record.c, (m, n), (down, across), threads)

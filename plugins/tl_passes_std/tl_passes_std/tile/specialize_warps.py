@@ -39,7 +39,7 @@ from tl_passes_std.analysis.tile_loads import TileLoad, stages_around, tile_load
 from tl_passes_std.analysis.uniformity import Uniformity, is_exit
 from tl_passes_std.gemm_plan import runs_in_background
 from tl_passes_std.marks import Team
-from tl_passes_std.tile.block_order import block_count
+from tl_passes_std.tile.block_order import block_count, takes_unknown_time
 from tl_passes_std.tile.bulk import Engine, Transfer
 from tl_passes_std.tile.converge_tiles import HAND_SCHEDULING
 from tl_passes_std.tile.persistence import Walk, bytes_ignoring
@@ -118,11 +118,19 @@ class _Specializer:
         unknown = [t for t in self.effects.buffers if scope_of(t) != Scope.LOCAL and t in self.effects.writes]
         self.knowledge = Uniformity(self.launch, unknown)
         self.transfers: dict[Stmt, Transfer] = {}
-        self.bundles = self._bundle([loads for loads in tile_loads(self.launch.body).values() if self._accept(loads)])
+        by_tile = tile_loads(self.launch.body)
+        self.bundles = self._bundle([loads for loads in by_tile.values() if self._accept(loads)])
+        self.left_to_consumers = sum(
+            footprint(tile) * max(min(stages_around(first.around), stage_limit(ctx)) - 1, 0)
+            for tile, (first, *_) in by_tile.items()
+            if first.stmt not in self.transfers
+        )
+        """Bytes of further slots for the loads that the program's own threads will pipeline."""
         self.groups = self.launch.threads // (GROUP_WARPS * ctx.target.lanes)
         # A block that reads what others publish might wait for one that has yet to be started.
         listens = any(ops.ATOMIC.matches(bind.value) for bind in find(self.launch.body, tirx.Bind))
-        self.persistent = ctx.options["tl.persistent_blocks"] and not listens
+        # Blocks of unknown length are better dealt out by the hardware, as processors fall free.
+        self.persistent = ctx.options["tl.persistent_blocks"] and not listens and not takes_unknown_time(self.launch)
         count = static(block_count(self.launch.grid))
         self.crowded = count is None or count > ctx.target.processors
 
@@ -172,7 +180,7 @@ class _Specializer:
             return False
 
         def spare(blocks: int = 1) -> int:
-            used = sum(bundle.depth * bundle.bytes for bundle in self.bundles)
+            used = sum(bundle.depth * bundle.bytes for bundle in self.bundles) + self.left_to_consumers
             return spare_bytes(self.launch.body, self.ctx, tiles, blocks) - used
 
         while (deepest := max(self.bundles, key=lambda bundle: bundle.depth)).depth > limit or spare() < 0:
