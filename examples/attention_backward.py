@@ -103,7 +103,7 @@ EXAMPLE = Example(
     attention_backward,
     tensors,
     reference,
-    small={"batch": 1, "heads": 2, "length": 200, "dim": 64},
+    small={"batch": 1, "heads": 2, "length": 200, "dim": 32},
     realistic={"batch": 4, "heads": 16, "length": 2048, "dim": 128},
     tolerance=0.05,
     fast_math=True,

@@ -56,3 +56,8 @@ def test_an_example_runs_as_a_script(tmp_path):
 def test_the_table_lists_every_example():
     table = (FOLDER / "README.md").read_text("utf-8")
     assert [name for name in NAMES if f"({name}.py)" not in table] == []
+
+
+def test_a_padded_image_is_gathered_in_whole_vectors(load):
+    example = load("convolution").EXAMPLE
+    assert "ld.global" not in example.compile(example.realistic, "cuda:sm_90").get_assembly()
