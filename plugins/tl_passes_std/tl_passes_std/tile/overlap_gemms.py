@@ -14,7 +14,7 @@ from tvm import tirx
 from tvm.ir import Call, Expr, Span, TensorRegion
 from tvm.tirx import PrimFunc, Stmt
 
-from tl_core.ir import ops
+from tl_core.ir import ops, thread_ops
 from tl_core.ir.effects import Effects, effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, expr, find, scope_of, sequence, statements, when, whole, with_body
