@@ -225,6 +225,10 @@ def program(A):  # the parameter A needs an annotation
     pass
 
 @T.prim_func
+def program(A: T.Tensor((3,), "int4")):  # must be even, not 3
+    pass
+
+@T.prim_func
 def program(A: T.Tensor((-1,), "int32")):  # cannot be negative
     pass
 

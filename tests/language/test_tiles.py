@@ -192,11 +192,14 @@ def test_packed_four_bit_tensors(target):
             T.copy(tile, Wide)
             for i, j in T.Parallel(4, 32):
                 Y[i, j] = tile[i, j]
+            for i in T.Parallel(8):
+                Y[i // 2, 3 + i % 2] = -1
 
     packed, wide, y = integers((4, 16), "uint8", 0, 256), np.zeros((4, 32), "float32"), np.zeros((4, 16), "uint8")
     run(tl_core.compile(program, target=target), packed, wide, y)
     values = np.stack([packed & 15, packed >> 4], -1).reshape(4, 32).view("float4_e2m1fn").astype("float32")
     codes = values.astype("int32") & 15
+    codes[:, 3:5] = 15
     assert_array_equal(wide, values)
     assert_array_equal(y, codes[:, ::2] | codes[:, 1::2] << 4)
 

@@ -7,6 +7,7 @@ from tvm import tirx
 from tvm.ir import TensorRegion, Var
 
 from tl_core.ir import nodes
+from tl_core.ir.dtypes import PACKED
 from tl_core.ir.nodes import Scope
 from tl_core.language import limits
 from tl_core.language.builder import fault, in_kernel
@@ -135,6 +136,11 @@ class Tile:
 class Buffer(Tile):
     def __init__(self, name: str, shape: Sequence[Size], dtype: str, scope: str, strides: Sequence[Size] = ()) -> None:
         self.name, self.shape, self.type, self.base = name, tuple(shape), dtype, self
+        last = shape[-1] if shape else 1
+        if dtype in PACKED and scope == Scope.GLOBAL and isinstance(last, int) and last % 2:
+            raise fault(
+                f"{name} holds two {dtype} in each byte, so its last size must be even, not {last}", "Pad its rows."
+            )
         self.var: Var = nodes.buffer(name, [*map(to_ir, shape)], dtype, scope, [*map(to_ir, strides)])
 
     @property
