@@ -12,15 +12,13 @@ from tvm.ir import Span, TensorLoad, TensorRegion, Var
 from tvm.tirx import ForKind, Stmt
 
 from tl_core.errors import CompileError
-from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.layouts import Layout
-from tl_core.ir.nodes import Scope, buffer, load, loop, mutate, rewrite, sequence, shape_of, statements, store, whole
+from tl_core.ir.nodes import Scope, buffer, load, loop, mutate, rewrite, sequence, shape_of, statements, store
 from tl_core.ir.op import Level, op_of
 from tl_core.pipeline import Context
 from tl_passes_std.layout.sites import Site, Use
-from tl_passes_std.tile.elementwise import as_parallel
 from tl_passes_std.tree import Parallel, allocate, bodies, defined_in, is_parallel, map_bodies, walk
 
 
@@ -83,7 +81,10 @@ def _moved_uses(stmt: Stmt, tile: Var, uses: list[Use], foreign: set[Use]) -> li
 
 
 def _copy(source: Var, destination: Var, layout: Layout, span: Span | None) -> Stmt:
-    return as_parallel(ops.COPY(whole(source), whole(destination), span=span), layout=layout)
+    def step(at: list[Var]) -> Stmt:
+        return store(destination, at, load(source, at), span)
+
+    return Parallel.over(layout.shape, step, span, label="copy", layout=layout)
 
 
 def _redirected(stmt: Stmt, scratches: Mapping[object, Var]) -> Stmt:
