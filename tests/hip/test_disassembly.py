@@ -18,7 +18,19 @@ def instructions(program, arch):
 def test_a_gemm_uses_mfma_and_wide_loads_and_no_scratch_memory():
     used = instructions(programs.gemm(1024, 1024, 1024, tile=(128, 128, 32), stages=2), "gfx942")
     assert {"v_mfma_f32_16x16x16_bf16", "global_load_dwordx4", "global_store_dwordx4"} <= used
-    assert not [name for name in used if name.startswith(("scratch_", "buffer_", "flat_"))]
+    assert not [name for name in used if name.startswith(("scratch_", "buffer_", "flat_", "v_accvgpr"))]
+
+
+def test_operands_come_from_shared_memory_without_bank_conflicts():
+    kernel = tl_core.compile(square("float16"), target="hip:gfx942")
+    assert set(re.findall(r"ds_read\w+", kernel.get_assembly())) == {"ds_read_b128"}
+    assert "conflict" not in kernel.explain()
+
+
+def test_a_large_accumulator_gets_both_register_files():
+    used = instructions(programs.gemm(1024, 1024, 1024, tile=(128, 192, 32), stages=2, threads=128), "gfx942")
+    assert "v_accvgpr_read_b32" in used
+    assert not [name for name in used if name.startswith("scratch_")]
 
 
 @pytest.mark.parametrize(

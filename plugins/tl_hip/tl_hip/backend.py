@@ -52,7 +52,11 @@ class Hip(GpuBackend):
                 raise ConfigError(f"the flag {flag} would override the target {self.name}", hint="Name it in `target`.")
         if hiprtc.library() is None:
             return Binary(source, names, missing=hiprtc.HOW_TO_INSTALL)
-        return hiprtc.compile_source(source, names, self.arch, flags)
+        binary = hiprtc.compile_source(source, names, self.arch, flags)
+        if not _spilled(binary):
+            return binary
+        # A wave that has its SIMD to itself gets twice the registers.
+        return min(binary, hiprtc.compile_source(source, names, self.arch, [*flags, "-DTL_WAVES=1"]), key=_spilled)
 
     def disassemble(self, binary: Binary) -> str:
         if hiprtc.library() is None:
@@ -61,3 +65,7 @@ class Hip(GpuBackend):
 
     def driver(self) -> Driver:
         return driver()
+
+
+def _spilled(binary: Binary) -> int:
+    return sum(figures["spilled bytes"] for figures in binary.resources.values())

@@ -18,7 +18,10 @@ _PREAMBLE = """\
 #define __global__ __attribute__((global))
 #define __device__ __attribute__((device))
 #define __shared__ __attribute__((shared))
-#define __launch_bounds__(threads) __attribute__((amdgpu_flat_work_group_size(1, threads)))
+#ifndef TL_WAVES
+#define TL_WAVES 2  // for each SIMD; with 1, MFMA's sums are moved between two register files in every step
+#endif
+#define __launch_bounds__(n) __attribute__((amdgpu_flat_work_group_size(1, n), amdgpu_waves_per_eu(TL_WAVES)))
 struct tl_index { u32 x, y, z; };
 #define TL_INDEX(of) (tl_index{__builtin_amdgcn_##of##_x(), __builtin_amdgcn_##of##_y(), __builtin_amdgcn_##of##_z()})
 #define threadIdx TL_INDEX(workitem_id)

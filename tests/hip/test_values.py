@@ -1,0 +1,64 @@
+"""What is particular to AMD GPUs, by value on their simulators."""
+
+import numpy as np
+import pytest
+
+import tl_core
+import tl_core.language as T
+from tl_core.conformance.harness import integers, run, same
+
+pytestmark = pytest.mark.parametrize("target", ["sim:gfx90a", "sim:gfx942"])
+
+
+@pytest.mark.parametrize(
+    ("a_dtype", "b_dtype", "sums"),
+    [
+        ("float32", "float32", "float32"),
+        ("float64", "float64", "float64"),
+        ("int8", "int8", "int32"),
+        ("float8_e4m3fnuz", "float8_e5m2fnuz", "float32"),
+        ("float8_e4m3fn", "float8_e4m3fn", "float32"),
+    ],
+)
+def test_a_product_of_each_dtype(target, a_dtype, b_dtype, sums):
+    @T.prim_func
+    def program(A: T.Tensor((32, 64), a_dtype), B: T.Tensor((64, 48), b_dtype), C: T.Tensor((32, 48), sums)):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((32, 64), a_dtype), T.alloc_shared((64, 48), b_dtype)
+            c = T.alloc_fragment((32, 48), sums)
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, c, clear_accum=True)
+            T.copy(c, C)
+
+    a, b, c = integers((32, 64), a_dtype), integers((64, 48), b_dtype, seed=1), np.zeros((32, 48), sums)
+    run(target, program, a, b, c)
+    same(c, a.astype(np.float64) @ b.astype(np.float64))
+
+
+@pytest.mark.parametrize("threads", [24, 96, 200])
+def test_a_reduction_in_a_block_that_ends_inside_a_wave(target, threads):
+    @T.prim_func
+    def program(X: T.Tensor((3, 500), "int32"), Y: T.Tensor((3,), "int32")):
+        with T.Kernel(1, threads=threads):
+            x, y = T.alloc_fragment((3, 500), "int32"), T.alloc_fragment((3,), "int32")
+            T.copy(X, x)
+            T.reduce_sum(x, y, dim=1)
+            T.copy(y, Y)
+
+    x, y = integers((3, 500), "int32", -1000, 1000), np.zeros(3, "int32")
+    run(target, program, x, y)
+    same(y, x.sum(1))
+
+
+def test_an_mbarrier_is_refused_with_the_line(target):
+    @T.prim_func
+    def program(X: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=64):
+            ready = T.alloc_barrier(64)
+            T.barrier_arrive(ready)
+            T.barrier_wait(ready, 0)
+            X[T.get_thread_binding()] = 1
+
+    with pytest.raises(tl_core.CompileError, match=r"test_values\.py:\d+: .*barrier"):
+        tl_core.compile(program, target=target)
