@@ -3,6 +3,7 @@
 A store is left under way: its thread waits only before the tile is next written, and at the end.
 """
 
+import math
 from dataclasses import replace
 
 from tvm import tirx
@@ -13,10 +14,23 @@ from tl_core.ir import ops, thread_ops
 from tl_core.ir.dtypes import dtype_of, itemsize
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import Scope, expr, find, scope_of, sequence, starts_of, statements, when, whole
+from tl_core.ir.nodes import (
+    Scope,
+    expr,
+    extents_of,
+    find,
+    scope_of,
+    sequence,
+    starts_of,
+    statements,
+    static,
+    when,
+    whole,
+)
 from tl_core.ir.op import op_of
 from tl_core.pipeline import Context
-from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.analysis.facts import Facts, is_arithmetic
+from tl_passes_std.analysis.linear import Linear, mentions
 from tl_passes_std.gemm_plan import runs_in_background
 from tl_passes_std.marks import TEAM, Team, is_scope
 from tl_passes_std.tile.bulk import Engine, Transfer
@@ -24,6 +38,7 @@ from tl_passes_std.tree import (
     allocations,
     annotate,
     bodies,
+    defined_in,
     is_parallel,
     map_statements,
     map_teamwise,
@@ -87,7 +102,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         return func
     stores = Stores(func, ctx)
     engine, sources = stores.engine, dict[Var, bool]()
-    repeated = {stmt for stmt, around in walk(launch.body) if any(map(_is_own_loop, around))}
+    repeated = {stmt for stmt, around in walk(launch.body) if stored(stmt) and any(_revisits(o, stmt) for o in around)}
 
     def change(stmt: Stmt, team: Team) -> Stmt | None:
         copy = ops.COPY.match(stmt)
@@ -121,9 +136,19 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     return launch.into(func, host=launch.host + engine.maps)
 
 
-def _is_own_loop(stmt: Stmt) -> bool:
-    return isinstance(stmt, tirx.For | tirx.While) and not (
-        isinstance(stmt, tirx.For) and "disjoint" in stmt.annotations
+def _revisits(outer: Stmt, store: Stmt) -> bool:
+    """Whether two steps of `outer` might send a store to the same place."""
+    if not isinstance(outer, tirx.For):
+        return isinstance(outer, tirx.While)
+    tensor = next(
+        arg for arg in store.value.args if isinstance(arg, TensorRegion) and scope_of(arg.source) == Scope.GLOBAL
+    )
+    moving = set(defined_in(outer.body))
+    return "disjoint" not in outer.annotations and not any(
+        is_arithmetic(start)
+        and not mentions(start, moving)
+        and abs(Linear.of(start).slope(outer.loop_var) or 0) >= (static(size) or math.inf)
+        for start, size in zip(starts_of(tensor), extents_of(tensor))
     )
 
 

@@ -26,6 +26,7 @@ from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import exits, is_exit
 from tl_passes_std.gemm_plan import plan_of, runs_in_background
 from tl_passes_std.marks import Team
+from tl_passes_std.tile.ring import Ring
 from tl_passes_std.tree import defined_in, footprint, fresh, is_parallel, map_bodies, map_teamwise
 
 _HARMLESS = {ops.ATOMIC, ops.SHUFFLE, ops.ASSUME, ops.COPY, ops.FILL, ops.REDUCE, ops.SCAN, ops.TILE_ATOMIC}
@@ -55,7 +56,7 @@ class _Flight:
     effects: Effects
     releases: list[Stmt] = field(default_factory=list)
 
-    def rings(self) -> list[object]:
+    def rings(self) -> list[Ring]:
         return [call.attrs["ring"] for call in find(self.releases, Call) if marks.RELEASE.matches(call)]
 
 
@@ -151,6 +152,10 @@ def _loop(loop: tirx.For) -> Stmt:
     trial = _run(loop.body)
     # A rotated loop is about to need all but its last gemm.
     trial.land(max(trial.blockers(first), len(trial.flights) - 1 if exits(loop) else 0))
+    # Among several gemms, a slot held into the next step leaves its successor too little time to load.
+    shallow = any(ring.depth < 3 for flight in trial.flights for ring in flight.rings())
+    if shallow and not exits(loop) and sum(map(runs_in_background, statements(loop.body))) > 1:
+        return with_body(loop, _settled(loop.body))
     if not trial.flights or mentions([flight.gemm.args[:3] for flight in trial.flights], set(defined_in(loop.body))):
         return with_body(loop, _settled(loop.body))
 

@@ -243,8 +243,9 @@ class _Specializer:
             sequence([*prefetches, producer, *(ring.drain() for ring in rings)]),
             span,
         )
+        warp = tirx.Bind(Var("warp", "int32"), thread_ops.UNIFORM(launch.thread // target.lanes, dtype="int32"), span)
         roles = tirx.IfThenElse(
-            launch.thread >= size,
+            warp.var >= size // target.lanes,
             block.subteam(size, extra, sequence([*trades[:1], producer]), span),
             block.subteam(0, size, sequence([*trades[1:], consumer]), span),
             span,
@@ -255,7 +256,7 @@ class _Specializer:
             for bundle in self.bundles
             for tile in bundle.tiles
         ]
-        body = sequence([*storage, *(stmt for ring in rings for stmt in ring.allocations()), roles])
+        body = sequence([*storage, *(stmt for ring in rings for stmt in ring.allocations()), warp, roles])
         launch = self.walk.resident() if self.walk else launch
         deepest = max(bundle.depth for bundle in self.bundles)
         settings = {**launch.settings, "specialized": True, "stages": deepest, "registers": registers, "min_blocks": 1}
