@@ -65,6 +65,7 @@ _PHASES = {
         "pack-nibbles": pack_nibbles.run,
         "async-copies": async_copies.run,
         "swizzle": swizzle.run,
+        "apply-swizzles": swizzle.apply,
         "lower-atomics": lower_atomics.run,
         "hoist-broadcast": hoist_broadcast.run,
         "finish": finish.run,

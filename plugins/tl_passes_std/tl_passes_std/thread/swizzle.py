@@ -4,7 +4,7 @@ The choice is the one with the fewest bank conflicts over all of the tile's writ
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from tl_core.ir.nodes import extents_of, find, load, region, rewrite, starts_of,
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.linear import Linear
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
-from tl_passes_std.tree import bodies, header, layouts_in, team_around, walk
+from tl_passes_std.tree import annotate, bodies, header, layouts_in, team_around, walk
 
 _BANK_BYTES = 4
 _FURTHEST_SHIFT = 8
@@ -51,18 +51,28 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         if any(op.matches(c) for op in foreign)
         for a in effects_of(c).accesses
     }
-    swizzles = {tile: layout.swizzle for tile, layout in layouts.items()}
+    chosen = {}
     for tile, patterns in _patterns(launch, layouts, ctx.target).items():
         size = itemsize(dtype_of(tile))
         if not layouts[tile].swizzle.bits and tile not in fixed:
-            swizzles[tile] = _best(patterns, layouts[tile], size, ctx.target)
+            if (best := _best(patterns, layouts[tile], size, ctx.target)).bits:
+                layouts[tile] = chosen[tile] = replace(layouts[tile], swizzle=best)
         for pattern in patterns:
-            if (ways := _ways(pattern, swizzles[tile], size, ctx.target)) > 1:
+            if (ways := _ways(pattern, layouts[tile].swizzle, size, ctx.target)) > 1:
                 ctx.note(pattern.span, "banks", f"{ways}-way conflicts in {tile.name}")
+    return launch.into(func, body=annotate(launch.body, "layout", chosen))
+
+
+def apply(func: PrimFunc, ctx: Context) -> PrimFunc:
+    """A pass of its own, since the swizzles that instructions need stay when no others are chosen."""
+    launch = Launch.of(func)
+    swizzles = {tile: layout.swizzle for tile, layout in layouts_in(launch.body).items() if layout.swizzle.bits}
+    if not swizzles:
+        return func
 
     def change(node: Any) -> Any:
         tile = node.buffer if isinstance(node, tirx.BufferStore) else node.source
-        if tile not in swizzles or not swizzles[tile].bits:
+        if tile not in swizzles:
             return node
         if isinstance(node, TensorRegion):
             return region(tile, [_swizzled(starts_of(node)[0], swizzles[tile])], extents_of(node))
