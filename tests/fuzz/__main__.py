@@ -12,7 +12,7 @@ from random import Random
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from tests.fuzz.checking import FAST_PATHS, TOO_LARGE, Outcome, check
+from tests.fuzz.checking import FAST_PATHS, TOO_LARGE, Outcome, check, has_barriers
 from tests.fuzz.programs import generate
 from tests.fuzz.shrinking import shrink
 from tests.fuzz.workers import results
@@ -44,7 +44,8 @@ def cases(args):
         yield path.stem, path.read_text(), every
     numbers = [] if args.files else range(args.seed, args.seed + args.count)
     for number in itertools.takewhile(lambda _: time.monotonic() < end, numbers):
-        yield f"program_{number}", generate(Random(number)), every if args.each else [targets[number % len(targets)]]
+        chosen = every if args.each else [targets[number % len(targets)]]
+        yield f"program_{number}", generate(Random(number), barriers=all(map(has_barriers, chosen))), chosen
 
 
 def outcomes(args, tasks, jobs):

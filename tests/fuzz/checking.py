@@ -82,6 +82,11 @@ def listener():
     return found
 
 
+def has_barriers(target):
+    """Whether the target takes hand-scheduled programs."""
+    return not re.search("hip|gfx", target)
+
+
 def load(text):
     """The names that a generated module defines."""
     name, names = f"<fuzz {hashlib.sha256(text.encode()).hexdigest()[:8]}>", {"__name__": "generated"}

@@ -131,11 +131,14 @@ def _grid(w, products):
     return w.pick((1,), (2,), (3,), (2, 2), (1, 3), (2, 1, 2))
 
 
-def generate(random, statements=None):
-    """The text of a module with a valid, race-free program. `statements` overrides its length."""
+def generate(random, statements=None, barriers=True):
+    """The text of a module with a valid, race-free program.
+
+    `statements` overrides its length. Without `barriers`, it is not scheduled by hand.
+    """
     dice = Writer(random, (), 1, 0)
     centre = dice.pick(None, None, gemms.matmul, None, gemms.attention, None, gemms.matmul, None, gemms.attention, None)
-    centre = gemms.by_hand if dice.chance(0.05) else centre
+    centre = gemms.by_hand if dice.chance(0.06) and barriers else centre
     if centre is gemms.by_hand:
         size = dice.pick(256, 384)
     elif centre and dice.chance(0.8):

@@ -39,6 +39,17 @@ def _is_needed(stmt):
     return isinstance(stmt, ast.Pass) or (isinstance(stmt, ast.Assign) and "alloc_" in text) or text.startswith("left")
 
 
+def _first_uses(tree):
+    """For each tile in use, the line that gives it its values."""
+    allocations = [node for node in ast.walk(tree) if isinstance(node, ast.Assign) and _is_needed(node)]
+    made = {node.targets[0].id: node.lineno for node in allocations}
+    first = {}
+    for name in (node for node in ast.walk(tree) if isinstance(node, ast.Name)):
+        if made.get(name.id, name.lineno) != name.lineno:
+            first[name.id] = min(first.get(name.id, name.lineno), name.lineno)
+    return first
+
+
 def shrink(text, still_fails):
     tree, level = ast.parse(text), 0
     while level < len(_lists(tree)):
@@ -49,7 +60,8 @@ def shrink(text, still_fails):
                 trial = copy.deepcopy(tree)
                 body = _lists(trial)[level]
                 body[position : position + 1] = copy.deepcopy(replacement) or [ast.Pass()] * (len(body) == 1)
-                if still_fails(ast.unparse(trial) + "\n"):
+                defined = _first_uses(trial).items() <= _first_uses(tree).items()
+                if defined and still_fails(ast.unparse(trial) + "\n"):
                     tree = trial
                     break
         level += 1
