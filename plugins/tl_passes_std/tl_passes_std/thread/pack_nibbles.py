@@ -93,9 +93,8 @@ class _Packer:
         """A byte for each element, which is in its low half."""
         held, place, lanes = self.storage[nibbles], self._byte(index), _lanes(index)
         if lanes > 1:
-            twice = tirx.Shuffle([load(held, [place])], [const(lane // 2) for lane in range(lanes)])
-            shifts = tirx.Shuffle([const(0, "uint8"), const(4, "uint8")], [const(lane % 2) for lane in range(lanes)])
-            return tirx.RShift(twice, shifts)
+            pairs = cast(load(held, [place]), with_lanes("uint16", lanes // 2))
+            return ops.REINTERPRET(_merged(pairs, tirx.LShift), dtype=with_lanes("uint8", lanes))
         byte = self._load_beside_stores(held, place) if nibbles in self.changing else load(held, [place])
         return tirx.RShift(byte, self._shift(index))
 
@@ -108,8 +107,7 @@ class _Packer:
     def _store(self, held: Var, index: Expr, value: Expr, span: Any) -> Stmt:
         if (lanes := _lanes(index)) > 1:
             pairs = Var("pairs", with_lanes("uint16", lanes // 2))
-            four = tirx.Broadcast(const(4, "uint16"), lanes // 2) if lanes > 2 else const(4, "uint16")
-            joined = cast(tirx.BitwiseOr(pairs, tirx.RShift(pairs, four)), with_lanes("uint8", lanes // 2))
+            joined = cast(_merged(pairs, tirx.RShift), with_lanes("uint8", lanes // 2))
             named = tirx.Bind(pairs, ops.REINTERPRET(value, dtype=dtype_of(pairs)), span)
             return sequence([named, store(held, [self._byte(index)], joined, span)])
         self.ctx.note(span, "store", f"a lone 4-bit element of {held.name} takes atomics, where pairs would not")
@@ -129,6 +127,12 @@ class _Packer:
 
 def _lanes(value: Expr) -> int:
     return split_lanes(dtype_of(value))[1]
+
+
+def _merged(pairs: Expr, shift: type) -> Expr:
+    """Shifted left, 0x00ba becomes 0x?b?a. Shifted right, 0x0b0a becomes 0x??ba."""
+    four = const(4, "uint16")
+    return tirx.BitwiseOr(pairs, shift(pairs, tirx.Broadcast(four, _lanes(pairs)) if _lanes(pairs) > 1 else four))
 
 
 def _as(value: Expr, scalar: str) -> Expr:
