@@ -74,6 +74,8 @@ class _Registry:
         except Exception as error:
             way_out = f"Repair or uninstall it, or set TL_BLOCK_PLUGINS={entry.name}."
             raise PluginError(entry.name, f"importing {entry.value} raised {error!r}. {way_out}") from error
+        if not self.hooks_of(plugin, entry.name):
+            raise PluginError(entry.name, f"{entry.value} has no function marked with @tl_core.hookimpl.")
         # The installer's record has a hash of each file, also of the distribution's other packages.
         record = (entry.dist and entry.dist.read_text("RECORD")) or ""
         digest = hashlib.sha256((record + _package_digest(entry.module.partition(".")[0])).encode()).hexdigest()

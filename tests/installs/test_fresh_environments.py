@@ -1,9 +1,8 @@
 """The distributions, as users get them: built, and installed outside the checkout.
 
-TL_TEST_PYTHONS lists the interpreters that the environments take turns with, separated as in PATH.
+TL_TEST_PYTHONS lists the interpreters to try, separated as in PATH.
 """
 
-import itertools
 import os
 import shutil
 import subprocess
@@ -19,7 +18,7 @@ from tests.pages import ROOT, blocks, run_page, shell
 UV = Path(sys.executable).with_name("uv")
 PROJECTS = {"tl_core": ROOT, **{path.parent.name: path.parent for path in ROOT.glob("plugins/*/pyproject.toml")}}
 EXAMPLES = ROOT / "examples" / "plugins"
-PYTHONS = itertools.cycle((os.environ.get("TL_TEST_PYTHONS") or sys.executable).split(os.pathsep))
+PYTHONS = (os.environ.get("TL_TEST_PYTHONS") or sys.executable).split(os.pathsep)
 GEMM = f"{ROOT}/examples/demo.py:matmul 256 256 256"
 
 
@@ -33,9 +32,9 @@ def dist(tmp_path_factory):
 
 
 class Environment:
-    def __init__(self, folder, dist):
+    def __init__(self, folder, dist, python):
         self.folder, self.dist, self.programs = folder, dist, folder / "venv" / "bin"
-        subprocess.run([UV, "venv", "--quiet", "--seed", "--python", next(PYTHONS), folder / "venv"], check=True)
+        subprocess.run([UV, "venv", "--quiet", "--seed", "--python", python, folder / "venv"], check=True)
 
     def run(self, command, **variables):
         return shell(command, self.programs, self.folder, **variables)
@@ -55,11 +54,11 @@ class Environment:
 
 
 @pytest.fixture
-def fresh(tmp_path, dist, monkeypatch):
+def fresh(request, tmp_path, dist, monkeypatch):
     monkeypatch.setenv("TL_CACHE_DIR", str(tmp_path / "cache"))
     for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "TL_TARGET"):
         monkeypatch.delenv(name, raising=False)
-    yield Environment(tmp_path, dist)
+    yield Environment(tmp_path, dist, getattr(request, "param", sys.executable))
     shutil.rmtree(tmp_path / "venv")
 
 
@@ -109,6 +108,14 @@ def test_hip_alone_compiles_and_the_simulator_runs_its_source(fresh):
     fresh.install(fresh.wheel("tl_sim"))
     (fresh.folder / "example.py").write_text(readme_block("python"))
     fresh.run("python example.py", TL_TARGET="sim:gfx942")
+
+
+@pytest.mark.parametrize("fresh", PYTHONS, indirect=True, ids=lambda python: Path(python).parent.parent.name)
+def test_everything_together_on_each_python(fresh):
+    fresh.install(*map(fresh.wheel, PROJECTS), "pytest")
+    assert "the result equals NumPy's" in fresh.run(f"python '{ROOT}/examples/demo.py'")
+    assert " passed" in fresh.run("tlc conformance --target cpu --quiet")
+    assert " passed" in fresh.run("tlc conformance --target sim:sm_90 --quiet -k 'slab or counts'")
 
 
 def readme_block(kind, having=""):

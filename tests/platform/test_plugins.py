@@ -128,12 +128,13 @@ def test_a_backend_that_crashes_or_clashes_is_named(plug):
 
 def test_broken_and_clashing_installs_fail_at_every_use_until_blocked(site):
     site.install("broken", "import a_missing_module")
+    site.install("empty", "")
     site.install("one", "", plugin="twin")
     site.install("two", "", plugin="twin")
     printed = site.python("""
         from tl_core import PluginError, plugins
 
-        for culprit in ("twin", "broken"):
+        for culprit in ("twin", "broken", "empty"):
             for _ in range(2):
                 try:
                     plugins.loaded()
@@ -146,7 +147,8 @@ def test_broken_and_clashing_installs_fail_at_every_use_until_blocked(site):
     assert all(word in printed[0] for word in ("'twin'", "one 1.0", "two 1.0"))
     assert printed[2] == printed[3]
     assert all(word in printed[2] for word in ("'broken'", "a_missing_module", "TL_BLOCK_PLUGINS=broken"))
-    assert printed[4] == "True"
+    assert printed[4] == "plugin 'empty': empty has no function marked with @tl_core.hookimpl."
+    assert printed[6] == "True"
 
 
 PRINT_CONSTANT = """

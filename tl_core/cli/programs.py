@@ -162,7 +162,10 @@ def _only(steps: list[Step], names: Sequence[str]) -> list[Step]:
 @_takes_program
 def explain(program: PrimFunc, target: str, pass_configs: dict[str, Any]) -> None:
     """Say what each line of a program became."""
-    show(str(tl_core.compile(program, target=target, pass_configs=pass_configs).explain()), "text")
+    for line in tl_core.compile(program, target=target, pass_configs=pass_configs).explain().splitlines():
+        subject, colon, rest = line.partition(": ")
+        heading = not line.startswith(" ")
+        click.echo(click.style(line, bold=True) if heading else click.style(subject + colon, fg="cyan") + rest)
 
 
 @click.command("trace")
