@@ -61,4 +61,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name in _LAZY_NAMES:
         return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name))
+    if name == "__version__":
+        return importlib.import_module("importlib_metadata").version("tl-core")
     raise AttributeError(f"tl_core has no {name!r}. {suggestion(name, [*__all__, *_LAZY_MODULES])}")

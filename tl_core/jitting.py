@@ -14,6 +14,7 @@ from tl_core.language.eager import Described, Template
 from tl_core.language.values import Value
 from tl_core.runtime import cache
 from tl_core.runtime.arguments import Tensor, describe
+from tl_core.runtime.frameworks import untraced
 from tl_core.runtime.kernel import Kernel, compile
 
 MAX_REMEMBERED = 4096
@@ -60,6 +61,7 @@ class Jitted:
         """The program, without compiling it."""
         raise NotImplementedError
 
+    @untraced
     def compile(self, *args: Any, **kwargs: Any) -> Kernel:
         program = self.get_tir(*args, **kwargs)
         digest = cache.program_digest(program)
@@ -189,6 +191,7 @@ def eager_dispatcher(
     quick: dict[Hashable, Callable[..., Any]] = {}
     exact: dict[Hashable, Kernel] = {}
 
+    @untraced
     def slowly(key: Hashable, arguments: dict[str, Any]) -> Any:
         fixed = [value for name, value in arguments.items() if name not in taken]
         described = (_described(arguments[name], name) for name in taken)

@@ -11,6 +11,7 @@ from typing import Any
 from tl_core.autotuner.search import AutotuneResult, Config, Search
 from tl_core.errors import ConfigError, suggestion
 from tl_core.jitting import Eager, Factory, Jitted, Memo, eager_dispatcher
+from tl_core.runtime.frameworks import untraced
 from tl_core.runtime.kernel import Kernel
 
 Configs = Iterable[Config] | Callable[..., Iterable[Config]]
@@ -57,6 +58,7 @@ class Autotuned:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
 
+    @untraced
     def compile(self, *args: Any, **kwargs: Any) -> Kernel:
         """The fastest kernel, with the attributes `config`, `latency`, `ref_latency` and `candidates`."""
         jitted, names = self.jitted, self.jitted.signature.parameters

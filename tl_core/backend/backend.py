@@ -9,13 +9,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
 from tl_core.backend.target import Target
 from tl_core.errors import DeviceError
+
+if TYPE_CHECKING:
+    from tl_core.backend.printer import Dialect
 
 Options = Mapping[str, Any]
 
@@ -203,7 +206,7 @@ class GpuBackend(Backend):
 
     @property
     @abstractmethod
-    def dialect(self) -> Any:
+    def dialect(self) -> "Dialect":
         """The printer's spellings for this target."""
 
     @abstractmethod

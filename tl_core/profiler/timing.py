@@ -1,5 +1,6 @@
 """How long a call takes."""
 
+import functools
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -32,14 +33,16 @@ def do_bench(
 ) -> Any:
     """The milliseconds that `fn()` takes, after `warmup` ms of runs and over `rep` ms, or over counts if given.
 
-    Where PyTorch has a GPU, each run is timed between events, with L2 flushed. Otherwise, or `on_host`, it is timed
-    by the clock, and waits for the device. `setup` is called before each run, and is not timed. `fast_flush` and
+    Where PyTorch has a GPU, each run is timed between events, with L2 flushed. Otherwise it is timed by the clock, and
+    waits for the device unless `on_host`. `setup` is called before each run, and is not timed. `fast_flush` and
     `backend` choose among TileLang's timers, and have no effect.
     """
     if return_mode not in _SUMMARIES:
         raise ConfigError(f"do_bench has no return_mode {return_mode!r}", hint=suggestion(return_mode, _SUMMARIES))
     torch = sys.modules.get("torch")
-    measure = _by_events if torch and not on_host and torch.cuda.is_available() else _by_clock
+    measure: Any = _by_events
+    if on_host or not (torch and torch.cuda.is_available()):
+        measure = functools.partial(_by_clock, wait=(lambda: None) if on_host else _wait)
     prepare = setup or (lambda: None)
     measure(fn, prepare, 1)  # which may compile
     start = time.perf_counter()
@@ -68,14 +71,14 @@ def _by_events(fn: Callable[[], Any], prepare: Callable[[], Any], runs: int) -> 
     return [begin.elapsed_time(end) for begin, end in spans]
 
 
-def _by_clock(fn: Callable[[], Any], prepare: Callable[[], Any], runs: int) -> list[float]:
+def _by_clock(fn: Callable[[], Any], prepare: Callable[[], Any], runs: int, wait: Callable[[], None]) -> list[float]:
     times = []
     for _ in range(runs):
         prepare()
-        _wait()
+        wait()
         start = time.perf_counter()
         fn()
-        _wait()
+        wait()
         times.append((time.perf_counter() - start) * 1e3)
     return times
 

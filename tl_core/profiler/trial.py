@@ -44,7 +44,9 @@ class Trial:
     def __init__(self, kernel: Kernel, inputs: Sequence[Any]) -> None:
         self.kernel, self.inputs, signature = kernel, list(inputs), kernel.signature
         from_numpy = any(isinstance(value, np.ndarray) for value in inputs)
-        self._values = kernel.outputs.complete(inputs, frameworks.numpy_allocator if from_numpy else None)
+        self._values = kernel.outputs.complete(
+            inputs, frameworks.numpy_allocator if from_numpy else frameworks.allocator
+        )
         written = [position for position in signature.inputs if signature.parameters[position].written]
         self._saved = {position: _copy(self._values[position]) for position in written}
         self._results = [*signature.returned, *written]

@@ -1,6 +1,6 @@
 """The one file format for cache entries and exported kernels. Reading a file runs none of it.
 
-    magic | SHA-256 of the rest | version (4 bytes) | length of the JSON (8 bytes) | JSON | blobs
+    magic | SHA-256 of the rest | version (4 bytes) | length of the JSON (8 bytes) | deflated JSON and blobs
 
 In the JSON, a record is an object with a "record" name, a formula is {"formula": [...]}, and bytes are
 {"blob": [start, length]}. A change that an older release could misread needs a new `VERSION`, and every
@@ -11,6 +11,7 @@ import dataclasses
 import hashlib
 import json
 import struct
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +51,7 @@ class DamagedFile(ValueError):
     """A file that is not an archive, or not all of one."""
 
 
-def dumps(content: Any) -> bytes:
+def dumps(content: Any, compression: int = 0) -> bytes:
     blobs = bytearray()
 
     def encode(value: Any) -> Any:
@@ -71,7 +72,7 @@ def dumps(content: Any) -> bytes:
         return value
 
     text = json.dumps(encode(content), separators=(",", ":")).encode()
-    rest = _HEADER.pack(VERSION, len(text)) + text + blobs
+    rest = _HEADER.pack(VERSION, len(text)) + zlib.compress(text + blobs, compression)
     return _MAGIC + hashlib.sha256(rest).digest() + rest
 
 
@@ -84,7 +85,7 @@ def loads(data: bytes) -> Any:
     version, length = _HEADER.unpack_from(rest)
     if version > VERSION:
         raise DamagedFile(f"it has format {version}, and this release of tl-core reads up to {VERSION}")
-    blobs = _HEADER.size + length
+    body = zlib.decompress(rest[_HEADER.size :])
 
     def decode(value: Any) -> Any:
         if isinstance(value, list):
@@ -95,9 +96,9 @@ def loads(data: bytes) -> Any:
             return _RECORDS[value.pop("record")](**{name: decode(item) for name, item in value.items()})
         ((kind, item),) = value.items()
         if kind == "blob":
-            return rest[blobs + item[0] : blobs + item[0] + item[1]]
+            return body[length + item[0] : length + item[0] + item[1]]
         if kind == "mapping":
             return {key: decode(inner) for key, inner in item.items()}
         return frozenset(item) if kind == "set" else from_json(item)
 
-    return decode(json.loads(rest[_HEADER.size : blobs]))
+    return decode(json.loads(body[:length]))

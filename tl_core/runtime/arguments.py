@@ -120,6 +120,8 @@ class Call(Evaluator):
         if kind == "resident":
             return self.resident_blocks[where[0]]
         argument = self.arguments[where[0]]
+        if argument is None:  # an output that is not there yet, which then counts as empty
+            return 0
         if kind == "kind":
             return {Tensor: TENSOR, bool: BOOLEAN, int: INTEGER, float: REAL}.get(type(argument), OTHER)
         if kind == "integer":

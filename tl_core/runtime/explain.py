@@ -31,8 +31,9 @@ def notes_by_line(notes: Iterable[Note]) -> Iterator[str]:
 def resources(build: Build, target: Target) -> Iterator[str]:
     for name, plan in zip(build.binary.names, build.plans):
         figures = build.binary.resources.get(name, {})
-        grid = " × ".join(spell(extent, True) for extent in plan.grid)
-        yield f"{name}: {'resident' if plan.asks_for_resident_blocks else grid} blocks of {plan.threads} threads"
+        grid = " × ".join(spell(extent, True) for extent in plan.grid).removesuffix(" × 1").removesuffix(" × 1")
+        blocks = "up to as many blocks as the GPU holds at once," if plan.asks_for_resident_blocks else f"{grid} blocks"
+        yield f"{name}: {blocks} of {plan.threads} threads"
         if plan.cluster > 1 or plan.cooperative:
             yield "    " + ("all blocks run together" if plan.cooperative else f"clusters of {plan.cluster} blocks")
         if not target.interprets_tiles:

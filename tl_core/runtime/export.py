@@ -22,7 +22,7 @@ def export(kernel: Kernel, path: str | os.PathLike[str], names: str | Sequence[s
     builds = {backend.name: _builds(kernel, backend) for backend in backends}
     if not builds:
         raise ConfigError("an export needs at least one target")
-    replace_file(Path(path), archive.dumps({"signature": kernel.signature, "builds": builds}))
+    replace_file(Path(path), archive.dumps({"signature": kernel.signature, "builds": builds}, compression=9))
 
 
 def _builds(kernel: Kernel, backend: Backend) -> list[Build]:

@@ -1,17 +1,29 @@
 """The little that DLPack leaves to each array library: making arrays, and naming its stream. None is imported here."""
 
+import functools
 import sys
 from collections.abc import Callable
-from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from tl_core.errors import ArgumentError
 from tl_core.ir.dtypes import bits
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 Allocate = Callable[[Any, Any], Any]
 """Makes an array, given a shape and an array on the same device (or None)."""
+
+
+def untraced(function: Function) -> Function:
+    """Keeps `torch.compile` out of a function and all that it calls. It would try to compile our uses of NumPy."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        dynamo = sys.modules.get("torch._dynamo")
+        return (dynamo.disable(function) if dynamo else function)(*args, **kwargs)
+
+    return cast(Function, call)
 
 
 def stored_as(dtype: str) -> str:
@@ -22,7 +34,6 @@ def numpy_allocator(kind: type, dtype: str, on_host: bool) -> Allocate:
     return lambda shape, _: np.empty(shape, stored_as(dtype))
 
 
-@cache
 def allocator(kind: type, dtype: str, on_host: bool) -> Allocate:
     """For arrays of the library that `kind` belongs to. With no array to go by, NumPy's or else PyTorch's."""
     torch, cupy, dtype = sys.modules.get("torch"), sys.modules.get("cupy"), stored_as(dtype)

@@ -84,6 +84,7 @@ class GpuLauncher(Launcher):
     def launch(self, *values: Any) -> None:
         self.entry(*values)
 
+    @frameworks.untraced
     def resolve(self, address: int, count: int) -> int:
         """Refuse or run a call that no site took. Its arguments are `TVMFFIAny`s at `address`."""
         self.usual.binary.require()

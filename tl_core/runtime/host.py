@@ -8,6 +8,7 @@ from tl_core.ir.dtypes import bits
 from tl_core.pipeline import Variant
 from tl_core.runtime.archive import Build
 from tl_core.runtime.arguments import Call
+from tl_core.runtime.frameworks import untraced
 from tl_core.runtime.launcher import Launcher
 from tl_core.runtime.plan import Argument, ScalarArgument, TensorArgument, arguments_of
 from tl_core.runtime.scalars import from_bits
@@ -22,6 +23,7 @@ class HostLauncher(Launcher):
         self.usual = variants.serving(self.rules.usual)
         self._loaded: dict[Variant, Callable[[HostLaunch], None]] = {}
 
+    @untraced
     def launch(self, *values: Any) -> None:
         call = self.rules.admit(values)
         build = self.variants.serving(self.rules.variant(call(self.rules.call_class)))

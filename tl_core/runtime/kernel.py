@@ -14,6 +14,7 @@ from tl_core.config_keys import options_from
 from tl_core.errors import CompileError
 from tl_core.runtime import explain
 from tl_core.runtime.arguments import HOST
+from tl_core.runtime.frameworks import untraced
 from tl_core.runtime.gpu import GpuLauncher
 from tl_core.runtime.host import HostLauncher
 from tl_core.runtime.launcher import Launcher
@@ -145,6 +146,7 @@ def recipe_for(
         raise error.locate(program.span) from None
 
 
+@untraced
 def compile(
     program: PrimFunc,
     out_idx: int | Sequence[int] | None = None,

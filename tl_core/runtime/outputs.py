@@ -10,6 +10,9 @@ from tl_core.runtime.formula import OPERATIONS, Formula, Term
 from tl_core.runtime.rules import Rules
 
 _Reader = Callable[[Sequence[Any]], Any]
+_Allocator = Callable[[type, str, bool], frameworks.Allocate]
+_Step = tuple[int, frameworks.Allocate, _Reader]
+"""An output's position, how to make it, and its shape as a function of the inputs."""
 
 
 class Outputs:
@@ -20,10 +23,16 @@ class Outputs:
         self._returned, self._inputs = signature.returned, signature.inputs
         self._example = next((self._inputs.index(at) for at in signature.tensors if at in self._inputs), None)
         self._on_host = rules.device_type == HOST
-        self.specs = [
-            (position, signature.parameters[position].dtype, self._shape(position)) for position in signature.outputs
+        self._steps: dict[tuple[type, _Allocator], list[_Step]] = {}
+
+    @frameworks.untraced
+    def _plan(self, like: Any, allocator: _Allocator) -> list[_Step]:
+        signature, kind = self.rules.signature, type(like)
+        steps = [
+            (position, allocator(kind, signature.parameters[position].dtype, self._on_host), self._shape(position))
+            for position in signature.outputs
         ]
-        """The position, dtype and shape of each output. A shape is a function of the inputs."""
+        return self._steps.setdefault((kind, allocator), steps)
 
     def _shape(self, position: int) -> _Reader:
         parameter = self.rules.signature.parameters[position]
@@ -48,21 +57,21 @@ class Outputs:
         index, axis = self._inputs.index(operands[0]), operands[-1]
         return (lambda inputs: inputs[index].shape[axis]) if kind == "size" else lambda inputs: inputs[index]
 
-    def complete(self, inputs: Sequence[Any], allocator: Callable[..., frameworks.Allocate] | None = None) -> list[Any]:
+    def complete(self, inputs: Sequence[Any], allocator: _Allocator = frameworks.allocator) -> list[Any]:
         """A value for every parameter: the inputs, with new arrays among them."""
         values = list(inputs)
         if len(values) != len(self._inputs):
             self.rules.count(len(values), self._inputs)
-        like, allocator = None if self._example is None else inputs[self._example], allocator or frameworks.allocator
-        kind: Any = type(like)
+        like = None if self._example is None else inputs[self._example]
         try:
-            for position, dtype, shape in self.specs:
-                values.insert(position, allocator(kind, dtype, self._on_host)(shape(inputs), like))
+            for position, allocate, shape in self._steps.get((type(like), allocator)) or self._plan(like, allocator):
+                values.insert(position, allocate(shape(inputs), like))
         except Exception:
             self._blame(inputs)
             raise
         return values
 
+    @frameworks.untraced
     def _blame(self, inputs: Sequence[Any]) -> None:
         given, signature = dict(zip(self._inputs, inputs)), self.rules.signature
         self.rules.admit([given.get(at) for at in range(len(signature.parameters))], signature.outputs)

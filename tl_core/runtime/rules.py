@@ -47,10 +47,12 @@ class Rules:
             ],
         ]
 
-        used = [(position, parameter) for position, parameter in sorted(tensors) if parameter.used]
-        self.bit_of = {position: min(_FIRST_TENSOR + rank, _LAST_BIT) for rank, (position, _) in enumerate(used)}
-        flags = [(self.bit_of[position], equal(_regular(position, parameter), 0)) for position, parameter in used]
-        flags += [(_WIDE, self._wide(used, grid_limits)), (_OVERLAPPING, _overlapping(used))]
+        # A tensor that is never touched counts too, since passes may learn of symbols from its being regular.
+        tensors.sort(key=lambda each: each[0])
+        self.bit_of = {position: min(_FIRST_TENSOR + rank, _LAST_BIT) for rank, (position, _) in enumerate(tensors)}
+        flags = [(self.bit_of[position], equal(_regular(position, parameter), 0)) for position, parameter in tensors]
+        used = [(position, parameter) for position, parameter in tensors if parameter.used]
+        flags += [(_WIDE, self._wide(tensors, grid_limits)), (_OVERLAPPING, _overlapping(used))]
         self.call_class: Formula = 0
         for bit, flag in flags:
             self.call_class |= flag << bit

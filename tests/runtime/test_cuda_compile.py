@@ -1,0 +1,59 @@
+"""What the CUDA backend does with no GPU."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+import tl_cuda
+from tl_cuda import nvrtc
+
+import tl_core
+
+
+@pytest.mark.parametrize(("architecture", "real"), [("sm_80", "sm_80"), ("sm_90", "sm_90a")])
+def test_a_kernel_has_source_assembly_and_a_cubin(programs, architecture, real):
+    flags = ["-O3", "-DENABLE_BF16", "--expt-relaxed-constexpr", "-Xcompiler", "-fPIC", "-Xptxas", "-v"]
+    kernel = tl_core.compile(programs.scale(), target=f"cuda:{architecture}", compile_flags=flags)
+    assert "__global__" in kernel.get_kernel_source() and kernel.binary.startswith(b"\x7fELF")
+    assert f".target {real}\n" in kernel.get_assembly()
+    text = kernel.explain()
+    assert re.search(r"registers: [1-9]\d*\n +spilled bytes: 0\n(.*\n)+ +occupancy: at most \d+ blocks", text)
+
+
+def test_compile_flags_reach_nvrtc(programs):
+    assert ".loc" in tl_core.compile(programs.scale(), target="cuda:sm_80", compile_flags="-lineinfo").get_assembly()
+    with pytest.raises(tl_core.ConfigError, match="--no-such-flag"):
+        tl_core.compile(programs.scale(), target="cuda:sm_80", compile_flags=["--no-such-flag"])
+
+
+def test_ptxas_warnings_and_each_kernels_figures_are_kept():
+    source = """
+    extern "C" __global__ void a_0() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }
+    extern "C" __global__ void a(float* x, int i) {
+      float deep[300];
+      for (int j = 0; j < i; ++j) deep[j] = x[j];
+      x[0] = deep[i / 2];
+    }"""
+    binary = nvrtc.compile(source, ("a_0", "a"), "sm_90a", ())
+    assert "C7508" in binary.log
+    assert [binary.resources[name]["stack bytes"] for name in binary.names] == [0, 1200]
+
+
+@pytest.mark.skipif(tl_cuda.sees_device(), reason="there is a GPU")
+def test_a_call_with_no_driver_says_so(programs, numbers):
+    kernel = tl_core.compile(programs.scale(), target="cuda")
+    assert kernel.target == "cuda:sm_90"
+    for call in (kernel, lambda *arrays: tl_core.testing.run(kernel, *arrays)):
+        with pytest.raises(tl_core.DeviceError, match="CUDA driver"):
+            call(numbers(4), numbers(4))
+
+
+def test_an_unused_backend_loads_nothing():
+    script = """
+import sys, tl_core.targets
+tl_core.targets.resolve("cpu")
+assert [name for name in sys.modules if name.startswith("tl_cuda")] == ["tl_cuda"]
+assert "torch" in sys.modules or "nvrtc" not in open("/proc/self/maps").read()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
