@@ -169,9 +169,11 @@ def _loop(loop: tirx.For) -> Stmt:
     if len(steady.flights) != len(trial.flights) or any(flight in earlier for flight in steady.flights):
         return with_body(loop, _settled(loop.body))
     # An exit has nothing under way, and a rotated loop has no other way out.
-    last = _Schedule(only(expr(0, "bool") if exits(loop) else loop.extent > 0))
+    last = _Schedule(only(expr(int(not exits(loop)), "bool")))
     last.land(len(last.flights))
-    return sequence([with_body(loop, sequence(steady.out)), *last.out])
+    # If a loop of no steps reached the wait, the toolchain could set the sums on that path and serialise the gemms.
+    entered = expr(1, "bool") if exits(loop) else loop.extent > 0
+    return when(entered, sequence([with_body(loop, sequence(steady.out)), *last.out]), loop.span)
 
 
 def _rotated(loop: Stmt, team: Team, registers: int, ctx: Context) -> Stmt | None:
