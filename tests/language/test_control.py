@@ -124,7 +124,11 @@ def test_macros_and_the_order_of_evaluation(target):
             bump(v)
             bump(v, by=10)
             bump(Out[0, me], 5)
-            Out[1, me] = v * 100 + before
+            several = [T.alloc_var("int32", init=k) for k in range(2)]
+            kept = several[0]
+            several[0] += 7
+            several[1], several[0] = several
+            Out[1, me] = v * 100 + before + (several[1] - 7) + (several[0] - 1) + kept
 
             tens, ones = split(v)
             pair[0], pair[1] = tens, ones

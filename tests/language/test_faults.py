@@ -173,7 +173,7 @@ while n is not None:  # more than 10000 Python statements
 for i in iter(int, 1):
     pass  # more than 10000 Python statements
 
-I[0] = sum(I[k] for k in range(10**6))  # more than 2000 operations
+I[0] = sum(I[k] for k in range(10**6))  # the limits are 2000 and 130
 
 @T.macro
 def forever(x):

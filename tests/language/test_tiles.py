@@ -140,12 +140,13 @@ def test_reducers(target):
             for i in T.Parallel(4):
                 total[i] += 0.5
                 Out[0, i] = total[i]
+            peak[0] = T.max(peak[0], 99)
             T.copy(peak, Out[1, :])
             T.copy(result, Out[2, :])
 
     x, out = integers((4, 96), "float32", -50, 50), np.zeros((3, 4), "float32")
     run(tl_core.compile(program, target=target), x, out)
-    assert_array_equal(out, [10.5 + (x * x - x + 1).sum(1), x.max(1), x.min(1)])
+    assert_array_equal(out, [10.5 + (x * x - x + 1).sum(1), [99, *x.max(1)[1:]], x.min(1)])
 
 
 def test_views_and_pointers(target):

@@ -99,7 +99,9 @@ class Builder:
         self.conditions: list[Any] = []
         """Of each open `T.If`."""
         self.calls = 0
-        self._traced = self._unrolled = 0
+        self.traced = 0
+        """How many Python statements have started."""
+        self._unrolled = 0
 
     @contextmanager
     def active(self) -> Iterator["Builder"]:
@@ -112,8 +114,8 @@ class Builder:
     def start_statement(self, span: Span) -> None:
         self.span, self.targets = span, []
         self._end_moments()
-        self._traced += 1
-        if self._traced > limits.TRACED_STATEMENTS:
+        self.traced += 1
+        if self.traced > limits.TRACED_STATEMENTS:
             raise fault(
                 f"building this program runs more than {limits.TRACED_STATEMENTS} Python statements",
                 "Python loops and macros are written out in full. Loop with T.serial instead.",

@@ -180,9 +180,9 @@ class _Checker:
             self.pending.discard(buffer)
         elif mode == "a" and nodes.scope_of(buffer) == Scope.FRAGMENT:
             self.pending.add(buffer)
-        elif mode in "ru" and buffer in self.pending:
+        elif mode != "-" and buffer in self.pending:
             raise CompileError(
-                f"the reducer {buffer.name} is read while it has updates that are not finalized",
+                f"the reducer {buffer.name} is used while it has updates that are not finalized",
                 stmt.span,
                 f"Call T.finalize_reducer({buffer.name}) first.",
             )

@@ -13,7 +13,18 @@ from tl_core.ir import nodes, ops
 from tl_core.ir.nodes import Scope
 from tl_core.language.builder import Block, Kind, fault, in_function, in_kernel
 from tl_core.language.tiles import allocate
-from tl_core.language.values import Value, derived, from_ir, named, operand, select, to_ir, truth, unify_choices
+from tl_core.language.values import (
+    Value,
+    derived,
+    from_ir,
+    named,
+    operand,
+    select,
+    size_over,
+    to_ir,
+    truth,
+    unify_choices,
+)
 
 Thunk = Callable[[], Any]
 
@@ -42,7 +53,7 @@ def _operand_in_block(thunk: Thunk) -> tuple[Any, Block]:
 
 def _reading_now(expr: Expr, *sources: Value) -> Value:
     value = from_ir(expr)
-    value.size = derived(expr, *sources).size
+    value.size = size_over(sources)
     return value
 
 

@@ -98,8 +98,8 @@ def copy(
     prefer_instruction: Any = None,
 ) -> None:
     """Copies a tile, converting its dtype. One side may be just the first element."""
-    plain = disable_tma or (annotations or {}).get("disable_tma")
-    emit_copy("T.copy", src, dst, **({"disable_tma": True} if plain else {}))
+    attrs = {"disable_tma": True} if disable_tma or (annotations or {}).get("disable_tma") else {}
+    emit_copy("T.copy", src, dst, (), **attrs)
 
 
 def transpose(src: Any, dst: Any) -> None:
@@ -119,6 +119,7 @@ def fill(buffer: Any, value: Any) -> None:
     own = is_local(tile) or not isinstance(buffer, Tile)
     builder = in_kernel("T.fill") if own else in_block("T.fill")
     stored, region = convert(value, tile.type), None if own else tile.region()
+    tile.base.on_fill()
     if stored.moment is not None:
         stored = named(stored, "value")
     if region is not None:

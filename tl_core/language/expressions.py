@@ -5,7 +5,6 @@ expressions cannot be overloaded, so they become calls into `control`.
 """
 
 import ast
-import copy
 from types import CodeType
 from typing import Any
 
@@ -59,6 +58,20 @@ def _later(node: ast.expr) -> ast.expr:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
 
 
+def _called(node: ast.AST) -> str | None:
+    function = getattr(node, "func", None)
+    return getattr(function, "attr", None) or getattr(function, "id", None)
+
+
+def _copied(node: Any) -> Any:
+    """A copy of the syntax alone. Other threads may be adding to what is kept on the nodes."""
+    if isinstance(node, list):
+        return [_copied(item) for item in node]
+    if not isinstance(node, ast.AST):
+        return node
+    return ast.copy_location(type(node)(**{name: _copied(part) for name, part in ast.iter_fields(node)}), node)
+
+
 class _Rewriter(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         first, *rest = map(self.visit, node.values)
@@ -81,8 +94,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
-        name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
-        if name == "if_then_else" and len(node.args) == 3 and not node.keywords:
+        if _called(node) == "if_then_else" and len(node.args) == 3 and not node.keywords:
             if not any(isinstance(argument, ast.Starred) for argument in node.args):
                 return _call("tl.call_lazily", node.func, node.args[0], *map(_later, node.args[1:]))
         return node
@@ -101,9 +113,8 @@ def compiled(node: ast.expr, file: str) -> CodeType:
     kept = vars(node).setdefault("_compiled", {})
     if file not in kept:
         tree = node
-        parts = list(ast.walk(node))
-        if any(isinstance(part, _REWRITTEN) or "if_then_else" in vars(part).values() for part in parts):
-            tree = ast.copy_location(_Rewriter().visit(copy.deepcopy(node)), node)
+        if any(isinstance(part, _REWRITTEN) or _called(part) == "if_then_else" for part in ast.walk(node)):
+            tree = ast.copy_location(_Rewriter().visit(_copied(node)), node)
             ast.fix_missing_locations(tree)
         kept[file] = compile(ast.Expression(tree), file, "eval", dont_inherit=True)
     return kept[file]

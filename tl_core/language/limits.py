@@ -24,3 +24,5 @@ UNROLLED_STATEMENTS = 2**16
 
 EXPRESSION_NODES = 2_000
 """Operations in one expression. A name counts as one."""
+
+EXPRESSION_DEPTH = 130

@@ -51,9 +51,10 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
     first = init.current() if isinstance(init, Value) else 0 if init is None else init
     if isinstance(first, Value):
         first = Value(first.expr)  # the allocation in between changes nothing that it reads
-    buffer = allocate(in_kernel("T.alloc_var").take_name("variable"), 1, dtype_name(dtype), Scope.LOCAL)
+    builder = in_kernel("T.alloc_var")
+    buffer = allocate(builder.take_name("variable"), 1, dtype_name(dtype), Scope.LOCAL)
     buffer.write([0], first)
-    return Variable(buffer, [0], fresh=True)
+    return Variable(buffer, [0], builder.traced)
 
 
 def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:

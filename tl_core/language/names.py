@@ -71,7 +71,7 @@ class Names(dict[str, Any]):
             return binding.value
         assert binding.span is not None
         if binding.rebound:
-            line = in_function(name).span.line
+            line = fault(name).line
             problem = f"`{name}` is rebound under {binding.lost} and read on line {line}, but a name holds one value"
             raise CompileError(problem, binding.span, _USE_A_VARIABLE.format(name))
         problem = f"`{name}` is read outside {binding.lost} that binds it, on line {binding.span.line}"

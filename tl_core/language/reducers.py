@@ -32,7 +32,7 @@ class Reducer(Buffer):
         """`r[i] = r[i] + x` is an update. Once finalized, the reducer is also an ordinary fragment."""
         builder, positions = in_kernel("a reducer"), [to_ir(position) for position in indices]
         exclusive = all(any(var.same_as(position) for position in positions) for var in builder.parallel_indices)
-        if self.finalized and exclusive and builder.parallel_indices:
+        if self.finalized and exclusive:
             return super().write(indices, value)
         terms = self._other_terms(as_value(value).expr, nodes.load(self.var, positions))
         for term in terms or ():
@@ -44,6 +44,9 @@ class Reducer(Buffer):
                 raise fault(f"this is not an update of the reducer {self.name}", f"Write it as `{form}`.")
             super().write(indices, value)
         return None
+
+    def on_fill(self) -> None:
+        self.finalized = False
 
     def _other_terms(self, expr: Expr, element: Expr) -> list[Value] | None:
         """If `expr` combines `element` with some values by the reducer's op, those values."""

@@ -2,6 +2,7 @@
 
 import builtins
 import math as host_math
+import operator
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -182,28 +183,8 @@ def Or(a: Any, b: Any, *more: Any) -> Any:
     return truth(logical(False, a, *(lambda item=item: item for item in (b, *more))))
 
 
-def bitwise_not(x: Any) -> Any:
-    return ~operand(x)
-
-
-def bitwise_and(x: Any, y: Any) -> Any:
-    return operand(x) & operand(y)
-
-
-def bitwise_or(x: Any, y: Any) -> Any:
-    return operand(x) | operand(y)
-
-
-def bitwise_xor(x: Any, y: Any) -> Any:
-    return operand(x) ^ operand(y)
-
-
-def shift_left(x: Any, y: Any) -> Any:
-    return operand(x) << operand(y)
-
-
-def shift_right(x: Any, y: Any) -> Any:
-    return operand(x) >> operand(y)
+bitwise_not, bitwise_and, bitwise_or, bitwise_xor = operator.invert, operator.and_, operator.or_, operator.xor
+shift_left, shift_right = operator.lshift, operator.rshift
 
 
 def index_to_coordinates(index: Any, shape: Any) -> list[Any]:

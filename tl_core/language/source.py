@@ -26,7 +26,7 @@ def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
     while pending:
         node = pending.pop()
         if isinstance(node, ast.FunctionDef):
-            found[node.name, min(part.lineno for part in [node, *node.decorator_list])] = node
+            found[node.name, (node.decorator_list[0] if node.decorator_list else node).lineno] = node
         for part in ("body", "orelse", "handlers", "finalbody", "cases"):
             pending += getattr(node, part, ())
     return found

@@ -13,7 +13,7 @@ from tl_core.language import limits
 from tl_core.language.builder import fault, in_kernel
 from tl_core.language.dtypes import DType
 from tl_core.language.integers import Size, settled
-from tl_core.language.values import Value, convert, index, to_ir
+from tl_core.language.values import LEAF, Value, convert, index, size_over, to_ir
 
 
 def shape_text(shape: Sequence[Any]) -> str:
@@ -150,7 +150,7 @@ class Buffer(Tile):
     def read(self, indices: Sequence[Size]) -> Value:
         builder = in_kernel(f"reading {self.name}")
         load = nodes.load(self.var, [to_ir(position) for position in indices])
-        return Value(load, builder.now(), 1 + sum(position.size for position in indices if isinstance(position, Value)))
+        return Value(load, builder.now(), size_over([position for position in indices if isinstance(position, Value)]))
 
     def write(self, indices: Sequence[Size], value: Any) -> None:
         builder = in_kernel(f"writing {self.name}")
@@ -162,6 +162,9 @@ class Buffer(Tile):
 
     def region(self) -> TensorRegion:
         return nodes.whole(self.var)
+
+    def on_fill(self) -> None:
+        """Told of each `T.fill`."""
 
 
 class Slice(Tile):
@@ -215,9 +218,11 @@ class Element(Value):
 class Variable(Value):
     """A name that assignment stores into: from `T.alloc_var`, or a `T.Ref` parameter."""
 
-    def __init__(self, tile: Tile, indices: Sequence[Size], fresh: bool = False) -> None:
-        self.tile, self.indices, self.fresh = tile, list(indices), fresh
-        self._expr, self.moment, self.size, self.type, self.name = None, None, 1, tile.type, tile.name
+    def __init__(self, tile: Tile, indices: Sequence[Size], born: int = 0) -> None:
+        self.tile, self.indices = tile, list(indices)
+        self.born = born
+        """The number of the statement that allocated it. Only that one can give it a name."""
+        self._expr, self.moment, self.size, self.type, self.name = None, None, LEAF, tile.type, tile.name
 
     @property
     def expr(self) -> Any:

@@ -5,7 +5,7 @@ import __future__
 import ast
 import difflib
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from enum import Enum
 from types import FunctionType
@@ -46,13 +46,6 @@ def _target_names(target: ast.expr | None) -> list[str]:
     return [part.id for part in parts if isinstance(part, ast.Name)]
 
 
-def _present(value: Any) -> Any:
-    """The right side of an assignment as it is now, before any target changes."""
-    if isinstance(value, Variable) and not value.fresh:
-        return value.current()
-    return tuple(map(_present, value)) if type(value) is tuple else value
-
-
 class Tracer:
     """One call of a program or a macro."""
 
@@ -62,7 +55,7 @@ class Tracer:
         self.result: Any = None
         self.declare: Callable[[str, ast.expr], None] = lambda name, annotation: None
         """Called for a name that is annotated and not assigned."""
-        self._depth = len(builder.blocks)
+        self._depth, self._statement = len(builder.blocks), 0
         self._loops: list[int | None] = []
         """For each open loop: None if the device runs it, else the number of blocks that were open at its start."""
 
@@ -78,6 +71,7 @@ class Tracer:
             span = span_at(self.file, node.lineno)
             try:
                 self.builder.start_statement(span)
+                self._statement = self.builder.traced
                 visit = getattr(self, f"_{type(node).__name__}", None)
                 if visit is None:
                     word = ast.unparse(node).split()[0].rstrip(":")
@@ -100,6 +94,12 @@ class Tracer:
         if isinstance(error, AttributeError) and error.args and str(error).startswith("T."):
             return CompileError(str(error))
         return CompileError(f"{type(error).__name__}: {error}")
+
+    def _present(self, value: Any) -> Any:
+        """The right side of an assignment as it is now, before any target changes."""
+        if isinstance(value, Variable) and value.born < self._statement:
+            return value.current()
+        return tuple(map(self._present, value)) if type(value) is tuple else value
 
     def _Pass(self, node: ast.Pass) -> None:
         pass
@@ -134,7 +134,7 @@ class Tracer:
                 "`return` cannot be under a device condition or in a device loop",
                 "Assign the result to a T.alloc_var and return that, or end the thread with T.thread_return().",
             )
-        self.result = None if node.value is None else _present(self.evaluate(node.value))
+        self.result = None if node.value is None else self._present(self.evaluate(node.value))
         return Exit.RETURN
 
     def _Assign(self, node: ast.Assign) -> None:
@@ -148,7 +148,7 @@ class Tracer:
 
     def _assign_all(self, targets: list[ast.expr], source: ast.expr) -> None:
         self.builder.targets = _target_names(targets[0])
-        value = _present(self.evaluate(source))
+        value = self._present(self.evaluate(source))
         for target in targets:
             self._assign(target, value)
 
@@ -188,21 +188,20 @@ class Tracer:
                     parts[position], items[position:end] = part.value, [items[position:end]]
             if len(items) != len(parts):
                 raise fault(f"there are {len(parts)} names on the left, and {len(items)} values for them")
-            for part, item in zip(parts, items):
+            for part, item in zip(parts, self._present(tuple(items)) if stores else items):
                 self._assign(part, item, stores)
 
     def bind(self, name: str, value: Any) -> None:
-        if isinstance(value, Variable):
-            value.fresh = False
-        elif isinstance(value, Element):
+        if isinstance(value, Element):
             value.name = value.name or name  # it is loaded here if it is ever used as a value
-        elif isinstance(value, Value) and self.builder.launch is not None:
+        elif isinstance(value, Value) and not isinstance(value, Variable) and self.builder.launch is not None:
             value = named(value, name)
         self.names[name] = value
 
     def _set_item(self, target: ast.Subscript, owner: Any, key: Any, value: Any) -> None:
-        if isinstance(owner, list) and isinstance(key, int) and isinstance(owner[key], Variable):
-            owner[key].assign(value)
+        old = owner.get(key) if isinstance(owner, dict) else owner[key] if isinstance(owner, list | tuple) else None
+        if isinstance(old, Variable):
+            old.assign(value)
             return
         if not isinstance(owner, Tile | Variable):
             if isinstance(owner, Value):
@@ -256,13 +255,13 @@ class Tracer:
         source = node.iter
         if isinstance(source, ast.Call) and isinstance(source.func, ast.Name) and self.evaluate(source.func) is range:
             arguments = vars(source).setdefault("_all", ast.copy_location(ast.Tuple(source.args, ast.Load()), source))
-            subject = loops.serial(*self.evaluate(arguments))
+            subject: Any = loops.serial(*self.evaluate(arguments))
         else:
             subject = self.evaluate(source)
         if isinstance(subject, loops.Loop) and self.builder.launch is None and subject.steps is not None:
             subject = subject.steps
         if not isinstance(subject, loops.Loop):
-            return self._python_loop(node, (self._assign(node.target, item, stores=False) for item in subject))
+            return self._python_loop(node, self._for_steps(node, subject))
         names = _target_names(node.target)
         if not isinstance(node.target, ast.Name) and len(names) != subject.axes:
             raise fault(f"this loop has {subject.axes} axes, but {len(names)} names for their indices")
@@ -274,6 +273,11 @@ class Tracer:
             self._device_body(node)
         self.names.leave_loop(before, reads)
         return None
+
+    def _for_steps(self, node: ast.For, items: Iterable[Any]) -> Iterator[None]:
+        for item in items:
+            self._assign(node.target, item, stores=False)
+            yield
 
     def _While(self, node: ast.While) -> Exit | None:
         builder, before, reads = self.builder, dict(self.names.bindings), self.names.read_counts()
@@ -294,7 +298,7 @@ class Tracer:
         builder.emit(tirx.While(condition, block.body(), builder.span))
         return None
 
-    def _while_steps(self, node: ast.While, test: bool) -> Any:
+    def _while_steps(self, node: ast.While, test: bool) -> Iterator[None]:
         while test:
             yield
             self.builder.start_statement(span_at(self.file, node.lineno))
@@ -307,7 +311,7 @@ class Tracer:
         self._body(node.body)
         self._loops.pop()
 
-    def _python_loop(self, node: ast.For | ast.While, steps: Any) -> Exit | None:
+    def _python_loop(self, node: ast.For | ast.While, steps: Iterator[None]) -> Exit | None:
         self._loops.append(len(self.builder.blocks))
         way_out = None
         for _ in steps:
@@ -333,6 +337,6 @@ class Tracer:
 def _reading(target: ast.expr) -> ast.expr:
     """The expression that reads what `target` assigns."""
     if "_reading" not in vars(target):
-        fields = {name: getattr(target, name) for name in target._fields} | {"ctx": ast.Load()}
+        fields: dict[str, Any] = {name: getattr(target, name) for name in target._fields} | {"ctx": ast.Load()}
         vars(target)["_reading"] = ast.copy_location(type(target)(**fields), target)
     return vars(target)["_reading"]

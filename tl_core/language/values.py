@@ -1,9 +1,9 @@
 """Device values and their operators. TVM's own operators fold floats and overflow integers, so none is used."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from tvm import ir, tirx
@@ -29,12 +29,20 @@ def _node(node: type) -> tuple[Any, Any]:
     return _operator(lambda a, b: binary(node, a, b))
 
 
+class ExpressionSize(NamedTuple):
+    nodes: int
+    depth: int
+
+
+LEAF = ExpressionSize(1, 1)
+
+
 class Value:
     """A number that is known only when the kernel runs."""
 
     __array_ufunc__ = None  # a NumPy scalar on the left defers to the reflected operators
 
-    def __init__(self, expr: Expr, moment: Moment | None = None, size: int = 1) -> None:
+    def __init__(self, expr: Expr, moment: Moment | None = None, size: ExpressionSize = LEAF) -> None:
         self._expr, self.moment, self.size = expr, moment, size
         self.type = dtype_of(expr)
         self.name: str | None = None
@@ -49,7 +57,7 @@ class Value:
         if self.moment is not None and self.moment.over:
             var = ir.Var(self.name or "value", self._expr.ty)
             self.moment.binds.append(tirx.Bind(var, self._expr, self.moment.span))
-            self._expr, self.moment, self.size = var, None, 1
+            self._expr, self.moment, self.size = var, None, LEAF
         return self._expr
 
     def current(self) -> "Value":
@@ -60,7 +68,7 @@ class Value:
         return convert(self, dtype_name(dtype))
 
     def __repr__(self) -> str:
-        return self.name or (to_text(self._expr) if self.size < 12 else f"a {self.type} value")
+        return self.name or (to_text(self._expr) if self.size.nodes < 12 else f"a {self.type} value")
 
     def _refuse(self, wanted: str, hint: str) -> NoReturn:
         raise fault(f"Python needs {wanted} here, but {self!r} is known only when the kernel runs", hint)
@@ -140,17 +148,22 @@ def from_ir(expr: Expr) -> Value:
     return Value(expr, builder.now() if builder and nodes.find(expr, ir.TensorLoad) else None)
 
 
-def derived(expr: Expr, *sources: Value) -> Value:
-    """The value of an expression that was just built from the `expr` of each source."""
-    size, moment = 1, None
-    for source in sources:
-        size, moment = size + source.size, moment or source.moment
-    if size > limits.EXPRESSION_NODES:
+def size_over(parts: Sequence[Value]) -> ExpressionSize:
+    count, depth = 1, 0
+    for part in parts:
+        count, depth = count + part.size.nodes, max(depth, part.size.depth)
+    if count > limits.EXPRESSION_NODES or depth >= limits.EXPRESSION_DEPTH:
         raise fault(
-            f"this expression has more than {limits.EXPRESSION_NODES} operations",
+            f"this expression has {count} operations, {depth + 1} deep, and the limits are "
+            f"{limits.EXPRESSION_NODES} and {limits.EXPRESSION_DEPTH}",
             "Give its parts names, or accumulate in a loop with T.alloc_var.",
         )
-    return Value(expr, moment, size)
+    return ExpressionSize(count, depth + 1)
+
+
+def derived(expr: Expr, *sources: Value) -> Value:
+    """The value of an expression that was just built from the `expr` of each source."""
+    return Value(expr, next((source.moment for source in sources if source.moment), None), size_over(sources))
 
 
 def constant(given: Any) -> Number | None:

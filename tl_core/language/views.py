@@ -42,7 +42,8 @@ class View(Tile):
         own, theirs = list(self.shape), list(self.parent.shape)
         if self.steps or not (isinstance(self.offset, int) and self.offset == 0):
             return unravel(self._flat(indices), theirs)
-        head, middle, tail = [], list(indices), []
+        middle = list(indices)
+        head, tail = middle[:0], middle[:0]
         while min(len(own), len(theirs)) > 1 and same_size(own[-1], theirs[-1]):
             tail.insert(0, middle.pop())
             del own[-1], theirs[-1]

@@ -78,7 +78,7 @@ class Lanes:
     def within(self, condition: Array) -> np.ndarray:
         return condition if self.mask is None else self.mask & condition
 
-    def park(self, at: int, mask: np.ndarray) -> None:
+    def park(self, at: int, mask: Array) -> None:
         self.ready[at] = self.ready[at] | mask if at in self.ready else mask
 
     def branch(self, condition: Array, then: int, otherwise: int) -> int:

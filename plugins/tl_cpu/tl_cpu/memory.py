@@ -14,8 +14,9 @@ from tl_cpu.numbers import Array
 class Nibbles:
     """Indexes bytes as pairs of 4-bit elements, the even one in the low half."""
 
-    def __init__(self, packed: np.ndarray, length: int, dtype: str) -> None:
-        self.bytes, self.shape, self.dtype = packed.view(np.uint8), (*packed.shape[:-1], length), np.dtype(dtype)
+    def __init__(self, packed: np.ndarray, dtype: str) -> None:
+        self.bytes, self.dtype = packed.view(np.uint8), np.dtype(dtype)
+        self.shape = (*packed.shape[:-1], packed.shape[-1] * 2)
 
     def _split(self, key: Sequence[Any]) -> tuple[tuple[Array, ...], Array]:
         if isinstance(key[0], slice):

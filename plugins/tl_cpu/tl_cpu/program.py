@@ -64,9 +64,7 @@ class Program:
         for var, slot in self.expression.slots.items():
             if var in given and nodes.is_buffer(var):
                 array, dtype = np.atleast_1d(given[var]), dtype_of(var)
-                if dtype in PACKED:
-                    array = Nibbles(array, nodes.static(var.ty.shape[-1]) or array.shape[-1] * 2, dtype)
-                values[slot] = Memory(var.name, array, guarded=True)
+                values[slot] = Memory(var.name, Nibbles(array, dtype) if dtype in PACKED else array, guarded=True)
             elif var in given:
                 values[slot] = np.asarray(given[var]).astype(dtype_of(var))[()]
         return values
