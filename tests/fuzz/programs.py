@@ -167,4 +167,6 @@ def generate(random, statements=None, barriers=True):
     return w.text(_options(w))
 
 
-programs = strategies.randoms(use_true_random=False).map(generate)
+def programs(barriers=True):
+    """A Hypothesis strategy. It makes every choice of the generator, and so can shrink them."""
+    return strategies.randoms(use_true_random=False).map(lambda random: generate(random, barriers=barriers))
