@@ -24,9 +24,12 @@ def iota(n):
     @T.prim_func
     def program(Out: T.Tensor((n,), "int32")):
         with T.Kernel(1, threads=32):
-            for i in T.Parallel(n):
+            @T.macro
+            def put(i):
                 if i > 0:
                     Out[i] = i * 7
+            for i in T.Parallel(n):
+                put(i)
     return program
 
 out = numpy.zeros(3, "int32")

@@ -127,6 +127,24 @@ def test_a_hand_scheduled_gemm(target):
     assert_array_equal(c, a.astype("float32") @ b.astype("float32"))
 
 
+@pytest.mark.parametrize(("threads", "raised", "kept"), [(384, 240, True), (384, 248, False), (256, 232, False)])
+def test_trades_of_registers_are_kept_only_where_they_fit(threads, raised, kept):
+    @T.prim_func
+    def program(Out: T.Tensor((threads,), "int32")):
+        with T.Kernel(1, threads=threads):
+            me = T.get_thread_binding()
+            if me < 128:
+                T.dec_max_nreg(24)
+            else:
+                T.inc_max_nreg(raised)
+            Out[me] = me
+
+    kernel, out = tl_core.compile(program, target="sim:sm_90"), np.zeros(threads, "int32")
+    run(kernel, out)
+    assert_array_equal(out, np.arange(threads))
+    assert ("setmaxnreg" in kernel.get_kernel_source()) == kept
+
+
 def test_roles_that_take_turns_inside_one_loop(target):
     if "gfx" in target or target.startswith("hip"):
         pytest.skip("AMD GPUs have no numbered barriers")

@@ -1,12 +1,19 @@
 """Tile ops, views and reducers, by value on every target."""
 
+import itertools
+import math
+
 import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from tvm.ir import Call
 
 import tl_core
 import tl_core.language as T
 import tl_core.layout
 from tl_core.conformance.harness import integers
+from tl_core.ir.nodes import find
 from tl_core.testing import run
 
 
@@ -182,6 +189,28 @@ def test_views_and_pointers(target):
     assert_array_equal(data, np.tile(me[:, None], 4))
 
 
+@given(st.data())
+def test_a_reshaped_tensor_has_numpys_order_and_its_own_bounds(data):
+    factors = data.draw(st.lists(st.integers(1, 3), min_size=1, max_size=5))
+
+    def shape():
+        cuts = sorted(data.draw(st.lists(st.integers(0, len(factors)), max_size=3)))
+        return [math.prod(factors[start:end]) for start, end in itertools.pairwise([0, *cuts, len(factors)])]
+
+    old, new = shape(), shape()
+    padded = [size + 2 for size in new]
+
+    @T.prim_func
+    def program(X: T.Tensor(old, "int32"), Out: T.Tensor((math.prod(padded),), "int32")):
+        with T.Kernel(1):
+            for i in T.Parallel(Out.shape[0]):
+                Out[i] = T.reshape(X, new)[[axis - 1 for axis in T.index_to_coordinates(i, padded)]]
+
+    x, out = np.arange(1, math.prod(old) + 1, dtype="int32").reshape(old), np.ones(math.prod(padded), "int32")
+    run(tl_core.compile(program, target="cpu"), x, out)
+    assert_array_equal(out.reshape(padded), np.pad(x.reshape(new), 1))
+
+
 def test_packed_four_bit_tensors(target):
     @T.prim_func
     def program(
@@ -259,14 +288,8 @@ def test_a_fragment_layout_is_read_from_its_function():
             with T.Kernel(1, threads=64):
                 T.annotate_layout({T.alloc_fragment((16, 8), "float32"): layout})
 
-        return [{name: list(call.attrs[name]) for name in ("threads", "registers")} for call in calls(program)]
-
-    def calls(program):
-        from tvm.ir import Call
-
-        from tl_core.ir.nodes import find
-
-        return find(program.body, Call)
+        calls = find(program.body, Call)
+        return [{name: list(call.attrs[name]) for name in ("threads", "registers")} for call in calls]
 
     accumulator = T.Fragment((16, 8), lambda i, j: (i % 8 * 4 + j // 2, i // 8 * 2 + j % 2))
     assert wish(accumulator) == [{"threads": [4, 1, 2, 8, 0, 1, 2, 0, 0], "registers": [2, 1, 1, 2, 0, 8]}]

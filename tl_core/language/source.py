@@ -14,15 +14,12 @@ from types import CodeType, FunctionType
 from tl_core.errors import CompileError
 from tl_core.language.builder import span_at
 
+_LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
-@lru_cache(maxsize=64)
-def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
-    """Each function of a source text, by its name and first line."""
-    found: dict[tuple[str, int], ast.FunctionDef] = {}
-    try:
-        pending: list[ast.AST] = list(ast.parse(text).body)
-    except (SyntaxError, ValueError):
-        return found
+
+def _functions_in(body: list[ast.stmt]) -> dict[tuple[str, int], ast.FunctionDef]:
+    """Each function, by its name and first line."""
+    found, pending = {}, list(body)
     while pending:
         node = pending.pop()
         if isinstance(node, ast.FunctionDef):
@@ -30,6 +27,14 @@ def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
         for part in ("body", "orelse", "handlers", "finalbody", "cases"):
             pending += getattr(node, part, ())
     return found
+
+
+@lru_cache(maxsize=64)
+def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
+    try:
+        return _functions_in(ast.parse(text).body)
+    except (SyntaxError, ValueError):
+        return {}
 
 
 def _compiled(code: CodeType) -> Iterator[CodeType]:
@@ -59,7 +64,7 @@ def _essence(code: CodeType) -> tuple[object, ...]:
 
 
 def _compiles_to(text: str, code: CodeType) -> bool:
-    flags = code.co_flags & __future__.annotations.compiler_flag
+    flags = code.co_flags & _LAZY_ANNOTATIONS
     others = _compiled(compile(text, code.co_filename, "exec", flags, dont_inherit=True))
     return _essence(code) in map(_essence, others)
 
@@ -106,3 +111,14 @@ def definition(function: FunctionType) -> ast.FunctionDef:
         _FOUND.clear()
     _FOUND[id(code)] = code, node
     return node
+
+
+def compiled_statement(node: ast.stmt, file: str) -> CodeType:
+    """The code for a `def` or an `import` inside a program. The functions that it makes keep their source."""
+    if (kept := vars(node).setdefault("_compiled", {})).get(file) is None:
+        kept[file] = compile(ast.Module([node], []), file, "exec", _LAZY_ANNOTATIONS, dont_inherit=True)
+    functions = _functions_in([node])
+    for code in _compiled(kept[file]):
+        if (place := (code.co_name, code.co_firstlineno)) in functions:
+            _FOUND[id(code)] = code, functions[place]
+    return kept[file]

@@ -1,7 +1,5 @@
 """Runs a function's statements. Python decides what it can, and the rest is emitted as IR."""
 
-import __future__
-
 import ast
 import difflib
 import operator
@@ -19,7 +17,7 @@ from tl_core.language import control, loops
 from tl_core.language.builder import Builder, Kind, fault, in_kernel, span_at
 from tl_core.language.expressions import compiled
 from tl_core.language.names import Names
-from tl_core.language.source import definition
+from tl_core.language.source import compiled_statement, definition
 from tl_core.language.tiles import Element, Tile, Variable
 from tl_core.language.values import Value, logical_not, named, to_ir, truth
 
@@ -110,8 +108,7 @@ class Tracer:
             raise fault("this has no effect by itself", "Put it in a `for` or `with` statement.")
 
     def _FunctionDef(self, node: ast.stmt) -> None:
-        module, lazy_annotations = ast.Module([node], []), __future__.annotations.compiler_flag
-        exec(compile(module, self.file, "exec", lazy_annotations, dont_inherit=True), self.names)
+        exec(compiled_statement(node, self.file), self.names)
 
     _Import = _ImportFrom = _FunctionDef
 
