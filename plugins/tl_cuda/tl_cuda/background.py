@@ -87,11 +87,22 @@ def _set_registers(call: Call) -> Helper:
     return Helper.function(f"tl_setmaxnreg_{direction}_{count}", "void", "", body, model)
 
 
+_ASYNC_HOLD = Helper.function(
+    "tl_async_hold",
+    "void",
+    "void* barrier",
+    'asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" :: "r"(tl_shared_address(barrier)) : "memory");',
+    "async_hold",
+    (SHARED_ADDRESS,),
+)
+
+
 def spellings(hopper: bool) -> Table:
     table: Table = {
         thread_ops.ASYNC_COPY: _async_copy,
         thread_ops.ASYNC_COMMIT: _plain("async_commit", "cp.async.commit_group;"),
         thread_ops.ASYNC_WAIT: _async_wait,
+        thread_ops.ASYNC_HOLD: _ASYNC_HOLD,
         thread_ops.PIN: _pin,
     }
     if not hopper:

@@ -34,7 +34,11 @@ _BINARY = {
     tirx.BitwiseOr: "bitor", tirx.BitwiseXor: "bitxor", tirx.LShift: "shl", tirx.RShift: "shr",
 }
 # fmt: on
-_SOURCE_THREADS = {"index": "(threadIdx.x & -{width}) + {}", "xor": "threadIdx.x ^ {}", "down": "threadIdx.x + {}"}
+_SOURCE_THREADS = {
+    "index": "threadIdx.x / {width} * {width} + {}",
+    "xor": "threadIdx.x ^ {}",
+    "down": "threadIdx.x + {}",
+}
 _MATH_NAMES = {op: name for name, op in ops.MATH.items()}
 
 
