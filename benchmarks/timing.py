@@ -23,8 +23,11 @@ def reset(job: Job) -> None:
 
 
 def device_us(job: Job, run: Run) -> float:
-    """The median of 30 runs between CUDA events, after 5 more. Before each, the outputs are reset and L2 is flushed."""
-    spans = []
+    """The median of 30 runs between CUDA events, after 5 more. Before each, the outputs are reset and L2 is flushed.
+
+    The GPU then rests, so that no figure pays for the power that the one before it drew.
+    """
+    spans, start = [], time.perf_counter()
     for _ in range(35):
         begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         reset(job)
@@ -34,6 +37,7 @@ def device_us(job: Job, run: Run) -> float:
         end.record()
         spans.append((begin, end))
     torch.cuda.synchronize()
+    time.sleep(min(3 * (time.perf_counter() - start), 0.3))
     return statistics.median(begin.elapsed_time(end) for begin, end in spans[5:]) * 1e3
 
 

@@ -33,6 +33,9 @@ ASYNC_COMMIT = Op("tl.async_commit", Level.THREAD)
 ASYNC_WAIT = Op("tl.async_wait", Level.THREAD)
 """(; pending): waits until at most `pending` of this thread's latest groups are under way."""
 
+ASYNC_HOLD = Op("tl.async_hold", Level.THREAD, "-")
+"""(barrier): the barrier's current phase also waits for the `ASYNC_COPY`s that this thread has started."""
+
 BARRIER_INIT = Op("tl.barrier_init", Level.THREAD, "-")
 """(barrier, arrivals): one thread does this, then `BARRIER_PUBLISH`, then all threads synchronise."""
 

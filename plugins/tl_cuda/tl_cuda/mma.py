@@ -31,7 +31,7 @@ _FLOAT8_PAIRS = [(a, b, "float32") for a in _FLOAT8 for b in _FLOAT8]
 
 def records(arch: str) -> list[Instruction]:
     warp: list[Instruction] = [_mma(*types) for types in [*_WIDE_PAIRS, *_INTEGER_PAIRS]]
-    warp.append(_mma("float64", "float64", "float64"))
+    warp.append(_mma("float64", "float64", "float64", m=8 if arch == "sm_80" else 16))
     if arch == "sm_80":
         return warp
     return warp + [_wgmma(*types) for types in [*_WIDE_PAIRS, *_INTEGER_PAIRS, *_FLOAT8_PAIRS]]
@@ -56,9 +56,9 @@ def _operands(constraint: str, array: str, count: int) -> str:
     return ", ".join(f'"{constraint}"({array}[{i}])' for i in range(count))
 
 
-def _mma(a_dtype: str, b_dtype: str, c_dtype: str) -> Mma:
+def _mma(a_dtype: str, b_dtype: str, c_dtype: str, m: int = 16) -> Mma:
     run = max(32 // bits(a_dtype), 1)
-    m, k, word, constraint = (8, 4, "double", "d") if a_dtype == "float64" else (16, 8 * run, "u32", "r")
+    k, word, constraint = (m // 2, "double", "d") if a_dtype == "float64" else (8 * run, "u32", "r")
     a, b, c = _fragment(m, k, run), _fragment(8, k, run), _fragment(m, 8, 2)
     c_type, c_word, c_constraint = _ACCUMULATORS[c_dtype]
     a_type, b_type = _PTX_TYPES[a_dtype], _PTX_TYPES[b_dtype]

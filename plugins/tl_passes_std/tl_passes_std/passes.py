@@ -32,13 +32,11 @@ from tl_passes_std.tile import (
     specialize_warps,
     stage_accumulators,
     tidy,
-    unpack_nibbles,
 )
 
 _PHASES = {
     Phase.NORMALIZE: {"bind-strides": bind_strides.run},
     Phase.TILE: {
-        "unpack-nibbles": unpack_nibbles.run,
         "fit-registers": fit_registers.run,
         "tidy": tidy.run,
         "converge-tiles": converge_tiles.run,

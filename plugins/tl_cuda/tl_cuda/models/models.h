@@ -71,10 +71,15 @@ template <bool arrives> void barrier_expect(const void* barrier, int bytes) {
 
 void start_copy(u32 size, const void* shared, const void* global, bool valid);
 void await_copies(int pending);
+void async_commit();
+// The phase cannot end before these copies do, and its waiters learn of them through this thread's arrival.
+inline void async_hold(const void*) {
+  async_commit();
+  await_copies(0);
+}
 template <int size> void async_copy(const void* shared, const void* global, bool valid) {
   start_copy(size, shared, global, valid);
 }
-void async_commit();
 template <int pending> void async_wait() { await_copies(pending); }
 
 struct Corner {

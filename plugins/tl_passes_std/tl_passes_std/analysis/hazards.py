@@ -110,7 +110,8 @@ class Hazards:
             difference = Linear.of(fixed.build("int64"), other_fixed.build("int64"))
             distances, period = self._distances([*terms, *difference], difference.constant)
             gaps = other[None, :] - own[:, None]
-            pairs &= np.isin(gaps % period, distances % period) if period else np.isin(gaps, distances)
+            gaps, distances = (gaps % period, np.sort(distances % period)) if period else (gaps, distances)
+            pairs &= distances[np.searchsorted(distances, gaps) % len(distances)] == gaps
             if not pairs.any():
                 return False
         return bool(pairs.any())
@@ -139,7 +140,9 @@ class Hazards:
         for atom, factor in sorted(terms, key=lambda term: abs(term[1])):
             low, high = self.facts.bounds(atom)
             if (high - low + 1) * len(distances) <= _MOST_DISTANCES:
-                distances = np.unique(distances[:, None] + factor * np.arange(low, high + 1))
+                distances = np.array(
+                    sorted(set((distances[:, None] + factor * np.arange(low, high + 1)).ravel().tolist()))
+                )
             else:
                 period = math.gcd(period, factor * (self.facts.divisor(atom) or 1))
         return distances, period

@@ -8,6 +8,7 @@ from tvm.ir import Var
 from tvm.tirx import Stmt
 
 from tl_core.ir import ops
+from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.nodes import Scope, find, is_whole, scope_of, shape_of, statements
 from tl_core.ir.op import Level
@@ -80,6 +81,12 @@ def tile_loads(body: Stmt) -> dict[Var, list[TileLoad]]:
     if find(body, tirx.For):
         visit(body, (), set())
     return {tile: found for tile, found in loads.items() if tile not in spoilt}
+
+
+def can_be_asynchronous(load: Stmt) -> bool:
+    effects = effects_of(load)
+    (tile,) = effects.writes
+    return any(dtype_of(source) == dtype_of(tile) and source.ty.data_alignment >= 4 for source in effects.reads)
 
 
 def stages_around(around: tuple[Stmt, ...]) -> int:

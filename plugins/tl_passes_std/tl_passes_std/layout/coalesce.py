@@ -44,7 +44,10 @@ def coalesced(nest: Parallel, threads: int, target: Target, facts: Facts, may_re
         width = max(max(widths) // 2, min((w for w in widths if w > 1), default=1))
     else:
         width = max((target.vector_bytes * 8 // bits(dtype_of(a.buffer)) for a in accesses), default=4)
-    return spread(nest.extents, threads, axis, min(width, _WIDEST), target.lanes, may_replicate)
+    # What all rows have in common is loaded least often if each thread has the same few columns of them all.
+    rows = {var for other, var in enumerate(nest.vars) if other != axis and nest.extents[other] > 1}
+    common = any(access.mode == "r" and not mentions(_indices(access), rows) for access in along)
+    return spread(nest.extents, threads, axis, min(width, _WIDEST), threads if common else target.lanes, may_replicate)
 
 
 def _indices(access: Access) -> list:

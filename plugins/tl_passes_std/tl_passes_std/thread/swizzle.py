@@ -3,7 +3,7 @@
 The choice is the one with the fewest bank conflicts over all of the tile's writers and readers.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -119,8 +119,9 @@ def _patterns(launch: Launch, layouts: dict[Var, SharedLayout], target: Target) 
 def _ways(pattern: _Pattern, swizzle: Swizzle, size: int, target: Target) -> int:
     """How many words the busiest bank serves, among as many lanes as could be served at once."""
     words = max(pattern.width * size // _BANK_BYTES, 1)
-    served = np.unique(swizzle.apply(pattern.offsets[: max(target.banks // words, 1)]) * size // (_BANK_BYTES * words))
-    return int(np.bincount(served % max(target.banks // words, 1)).max())
+    at_once = max(target.banks // words, 1)
+    served = set((swizzle.apply(pattern.offsets[:at_once]) * size // (_BANK_BYTES * words)).tolist())
+    return max(Counter(place % at_once for place in served).values())
 
 
 def _best(patterns: list[_Pattern], layout: SharedLayout, size: int, target: Target) -> Swizzle:

@@ -57,6 +57,7 @@ class Engine:
     def __init__(self, launch: Launch, ctx: Context, facts: Facts) -> None:
         self.ctx, self.facts = ctx, facts
         self.record = next(iter(ctx.target.records(BulkCopy)), None)
+        self.name = self.record.name if self.record else "a copy engine"
         self.wide = launch.settings["wide"]
         self.layouts = layouts_in(launch.body)
         self._maps: dict[tuple, tirx.Bind] = {}

@@ -120,10 +120,10 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         else:
             return None
         if isinstance(transfer, str):
-            ctx.note(stmt.span, "copy", f"not by {engine.record and engine.record.name}: {transfer}")
+            ctx.note(stmt.span, "copy", f"not by {engine.name}: {transfer}")
             return None
         engine.layouts[transfer.tile.source] = transfer.layout
-        ctx.note(stmt.span, "copy", f"by {engine.record and engine.record.name}, in {transfer.boxes} boxes")
+        ctx.note(stmt.span, "copy", f"by {engine.name}, in {transfer.boxes} boxes")
         return when(_leader(team), moved, stmt.span)
 
     launch = replace(launch, body=annotate(map_teamwise(launch, change), "layout", engine.layouts))

@@ -30,7 +30,7 @@ from tl_core.ir.op import Level
 from tl_core.pipeline import Context
 from tl_passes_std import marks
 from tl_passes_std.analysis.facts import at
-from tl_passes_std.analysis.tile_loads import TileLoad, loaded_tile, tile_loads
+from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, loaded_tile, tile_loads
 from tl_passes_std.gemm_plan import runs_in_background
 from tl_passes_std.tile.slots import in_slots, layout_with_slots, spare_bytes, stage_limit, with_slots
 from tl_passes_std.tree import allocate, counted, defined_in, footprint, fresh, layouts_in, map_statements, walk
@@ -69,7 +69,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         early = {tile: stmt for tile, (_, stmt) in loads.items()}
         fitting = spare_bytes(launch.body, ctx, early) // sum(map(footprint, early))
         depth = min(_stages(loop), stage_limit(ctx), max(fitting, 2))
-        if ctx.target.has(thread_ops.ASYNC_COPY) and any(map(_can_be_asynchronous, early.values())):
+        if ctx.target.has(thread_ops.ASYNC_COPY) and any(map(can_be_asynchronous, early.values())):
             deepest, how = max(deepest, depth), f"through a ring of {depth} slots"
             result = _through_ring(loop, rest, early, depth, pinned)
         else:
@@ -105,12 +105,6 @@ def _detached(load: TileLoad | None, loop: tirx.For, ctx: Context) -> Stmt | str
     if ctx.variant.overlapping and any(scope_of(written) == Scope.GLOBAL for written in inside.writes):
         return "the loop writes a tensor that may overlap the source"
     return stmt
-
-
-def _can_be_asynchronous(load: Stmt) -> bool:
-    effects = effects_of(load)
-    (tile,) = effects.writes
-    return any(dtype_of(source) == dtype_of(tile) and source.ty.data_alignment >= 4 for source in effects.reads)
 
 
 def _through_ring(loop: tirx.For, rest: Stmt, loads: dict[Var, Stmt], depth: int, pinned: dict) -> Stmt:

@@ -1,4 +1,4 @@
-"""A ring of slots that a producer fills with the copy engine and consumers drain."""
+"""A ring of slots that a producer fills and consumers drain."""
 
 from collections.abc import Sequence
 
@@ -20,9 +20,11 @@ class Ring:
     "empty" when each consumer warp, of each block that shares the load, has given the slot back.
     """
 
-    def __init__(self, tiles: Sequence[Var], depth: int, blocks: int, warps: int, span: Span | None) -> None:
+    def __init__(
+        self, tiles: Sequence[Var], depth: int, fillers: int, blocks: int, warps: int, span: Span | None
+    ) -> None:
         name = "_".join(tile.name for tile in tiles)
-        self.depth, self.blocks, self.warps, self.span = depth, blocks, warps, span
+        self.depth, self.fillers, self.blocks, self.warps, self.span = depth, fillers, blocks, warps, span
         self.full, self.empty = (
             buffer(f"{name}_{role}", [depth], "uint64", Scope.SHARED) for role in ("full", "empty")
         )
@@ -36,7 +38,7 @@ class Ring:
         return self.full.name.removesuffix("_full")
 
     def allocations(self) -> list[Stmt]:
-        arrivals = {self.full: 1, self.empty: self.warps * self.blocks}
+        arrivals = {self.full: self.fillers, self.empty: self.warps * self.blocks}
         return [allocate(barrier, self.span, arrivals=[count] * self.depth) for barrier, count in arrivals.items()]
 
     def consumer_state(self) -> list[Stmt]:
@@ -67,10 +69,14 @@ class Ring:
         step = sequence([self._await_free(), self._advance(self.filled)])
         return counted("slot", self.depth, lambda _: step, ForKind.SERIAL, span=self.span, rolled=True)
 
-    def fill(self, size: int, loads: Sequence[Stmt]) -> Stmt:
-        """The producer's side."""
+    def fill_by_threads(self, loads: Stmt) -> Stmt:
+        full = self.barrier(self.full, self.filled)
+        signals = [op.stmt(full, span=self.span) for op in (thread_ops.ASYNC_HOLD, ops.BARRIER_ARRIVE)]
+        return sequence([self._await_free(), loads, *signals, self._advance(self.filled)])
+
+    def fill_by_engine(self, size: int, loads: Stmt) -> Stmt:
         expect = thread_ops.BARRIER_EXPECT.stmt(self.barrier(self.full, self.filled), size, span=self.span, arrive=True)
-        return sequence([self._await_free(), expect, *loads, self._advance(self.filled)])
+        return sequence([self._await_free(), expect, loads, self._advance(self.filled)])
 
     def acquire(self, span: Span | None) -> Stmt:
         landed = ops.BARRIER_WAIT.stmt(self.barrier(self.full, self.taken), self._parity(self.taken), span=span)
@@ -90,7 +96,8 @@ def expand(func: PrimFunc, ctx: Context) -> PrimFunc:
 
     def change(stmt: Stmt, team: Team) -> Stmt | None:
         if (call := marks.ACQUIRE.match(stmt)) is not None:
-            return call.attrs["ring"].acquire(stmt.span)
+            fence = thread_ops.ENGINE_FENCE.stmt(span=stmt.span) if call.attrs["fenced"] else None
+            return sequence([call.attrs["ring"].acquire(stmt.span), fence])
         if (call := marks.RELEASE.match(stmt)) is not None:
             # One lane speaks for its warp, so the others must be done with their own reads.
             settle = ops.SYNC_WARP.stmt(span=stmt.span) if call.attrs["read_by_threads"] else None

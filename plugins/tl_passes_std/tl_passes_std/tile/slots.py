@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tvm.ir import Expr, TensorLoad, TensorRegion, Var
+from tvm.ir import Call, Expr, TensorLoad, TensorRegion, Var
 from tvm.tirx import BufferStore, Stmt
 
+from tl_core.ir import ops
 from tl_core.ir.layouts import SharedLayout
 from tl_core.ir.nodes import Scope, extents_of, load, region, rewrite, shape_of, starts_of, store
+from tl_core.ir.op import op_of, with_args
 from tl_core.pipeline import Context
 from tl_passes_std.tree import allocations, footprint, reshaped
 
@@ -43,7 +45,12 @@ def layout_with_slots(layout: SharedLayout, depth: int) -> SharedLayout:
 def in_slots(node: Any, places: Mapping[Var, tuple[Var, Expr]]) -> Any:
     """`node` with each access to a tile turned to one slot of its ring: `places[tile]` is (ring, slot)."""
 
+    slotted = {ring for ring, _ in places.values()}
+
     def redirect(access: Any) -> Any:
+        if isinstance(access, Call):
+            folds = op_of(access) in (ops.REDUCE, ops.SCAN) and access.args[0].source in slotted
+            return with_args(access, list(access.args), axis=access.attrs["axis"] + 1) if folds else access
         tile = access.buffer if isinstance(access, BufferStore) else access.source
         if tile not in places:
             return access
@@ -55,4 +62,4 @@ def in_slots(node: Any, places: Mapping[Var, tuple[Var, Expr]]) -> Any:
             load(ring, indices) if isinstance(access, TensorLoad) else store(ring, indices, access.value, access.span)
         )
 
-    return rewrite(node, (TensorLoad, BufferStore, TensorRegion), redirect)
+    return rewrite(node, (TensorLoad, BufferStore, TensorRegion, Call), redirect)

@@ -1,0 +1,154 @@
+"""Which loads a producer may do ahead of the program's own threads, and how many slots each gets.
+
+A load qualifies when:
+
+- its tile is only loaded whole and then read, so that each load may have a slot of its own;
+- the kernel does not write its source;
+- its place, and every loop and branch around it, depend only on arguments and on tensors that are not written.
+
+The copy engine takes it if it can. Otherwise a pipelined load is shared among the producer's threads.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tvm.ir import Var
+from tvm.tirx import PrimFunc, Stmt
+
+from tl_core.ir import ops, thread_ops
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import (
+    Scope,
+    scope_of,
+    statements,
+    variables,
+)
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, stages_around, tile_loads
+from tl_passes_std.analysis.uniformity import Uniformity
+from tl_passes_std.tile.bulk import Engine, Transfer
+from tl_passes_std.tile.slots import spare_bytes, stage_limit
+from tl_passes_std.tree import (
+    bodies,
+    defined_in,
+    footprint,
+)
+
+_USEFUL_DEPTH = 8
+
+
+@dataclass(eq=False)
+class Bundle:
+    """Tiles that are needed and given back together, and so share barriers."""
+
+    loads: list[TileLoad]
+    depth: int
+    pipelined: bool
+    by_engine: bool
+
+    @property
+    def tiles(self) -> list[Var]:
+        return list(dict.fromkeys(load.tile for load in self.loads))
+
+    @property
+    def bytes(self) -> int:
+        return sum(map(footprint, self.tiles))
+
+
+class Supply:
+    def __init__(self, func: PrimFunc, ctx: Context) -> None:
+        self.ctx, self.launch = ctx, Launch.of(func)
+        self.engine = Engine(self.launch, ctx, Facts(func))
+        written = [tile for tile in effects_of(self.launch.body).writes if scope_of(tile) != Scope.LOCAL]
+        self.knowledge = Uniformity(self.launch, written)
+        """What counts as varying here is what the producer cannot work out."""
+        self.transfers: dict[Stmt, Transfer] = {}
+        by_tile = tile_loads(self.launch.body)
+        self.bundles = self._bundle([loads for loads in by_tile.values() if self._accept(loads)])
+        self.taken = {load.stmt for bundle in self.bundles for load in bundle.loads}
+        # The program's own threads will want slots for the loads that are left to them.
+        self._others = sum(
+            footprint(tile) * max(min(stages_around(first.around), stage_limit(ctx)) - 1, 0)
+            for tile, (first, *_) in by_tile.items()
+            if first.stmt not in self.taken
+        )
+
+    def _accept(self, loads: list[TileLoad]) -> bool:
+        span = loads[0].stmt.span
+        if not all(map(self._is_foreseeable, loads)):
+            reason = "whether it runs, or what it loads, depends on the kernel's own work"
+            self.ctx.note(span, "copy", f"not by a producer warp: {reason}")
+            return False
+        plans = {load.stmt: self._plan(load) for load in loads}
+        if problem := next((plan for plan in plans.values() if isinstance(plan, str)), None):
+            self.ctx.note(span, "copy", f"not by {self.engine.name}: {problem}")
+            suited = all(stages_around(load.around) and can_be_asynchronous(load.stmt) for load in loads)
+            return suited and self.ctx.target.has(thread_ops.ASYNC_HOLD)
+        self.transfers.update(plans)  # type: ignore[arg-type]
+        return True
+
+    def _is_foreseeable(self, load: TileLoad) -> bool:
+        inputs = variables(load.stmt) - {load.tile, *defined_in(load.stmt)}
+        return not (inputs & self.knowledge.varying or any(map(self.knowledge.diverges, load.around)))
+
+    def _plan(self, load: TileLoad) -> Transfer | str:
+        copy = ops.COPY.match(load.stmt)
+        if copy is None or copy.attrs.get("disable_tma"):
+            return "it is not a plain copy"
+        transfer = self.engine.plan(*copy.args)
+        if not isinstance(transfer, str) and footprint(load.tile) % self.engine.record.shared_alignment:  # type: ignore[union-attr]
+            return "its slots would not be aligned"
+        return transfer
+
+    def _bundle(self, by_tile: list[list[TileLoad]]) -> list[Bundle]:
+        together: dict[object, list[TileLoad]] = defaultdict(list)
+        for loads in by_tile:
+            first = loads[0]
+            kind = self.needed_at(first), first.readers[-1], first.stmt in self.transfers
+            together[kind if len(loads) == 1 else id(loads)] += loads
+        asked = [max(stages_around(load.around) for load in loads) for loads in together.values()]
+        return [
+            Bundle(loads, max(stages, 1), stages > 0, loads[0].stmt in self.transfers)
+            for loads, stages in zip(together.values(), asked)
+        ]
+
+    def needed_at(self, load: TileLoad) -> Stmt:
+        """The first reader, or an earlier statement that changes a variable on which the load might depend."""
+        block = next(
+            b
+            for b in ([self.launch.body] if not load.around else bodies(load.around[-1]))
+            if load.stmt in set(statements(b))
+        )
+        parts = statements(block)
+        start = next(position for position, stmt in enumerate(parts) if stmt.same_as(load.stmt))
+        sources = effects_of(load.stmt).reads
+        return next(s for s in parts[start + 1 :] if s.same_as(load.readers[0]) or effects_of(s).writes & sources)
+
+    def choose_depths(self, may_share: bool, looks_ahead: bool) -> bool:
+        """Fits the rings into shared memory, then spends what is left on more slots. False if there are none.
+
+        With `may_share`, room is left for a second block on the processor if it fits. With `looks_ahead`, a block
+        goes on to another tile, so that even a load outside the loops gains from a second slot.
+        """
+        limit, tiles = stage_limit(self.ctx), [tile for bundle in self.bundles for tile in bundle.tiles]
+        if not (limit and any(bundle.pipelined for bundle in self.bundles)):
+            return False
+
+        def spare(blocks: int = 1) -> int:
+            used = sum(bundle.depth * bundle.bytes for bundle in self.bundles) + self._others
+            return spare_bytes(self.launch.body, self.ctx, tiles, blocks) - used
+
+        while (deepest := max(self.bundles, key=lambda bundle: bundle.depth)).depth > limit or spare() < 0:
+            if deepest.depth == 1:
+                return False
+            deepest.depth -= 1
+        blocks = 2 if may_share and spare(2) >= 0 else 1
+        for depth in range(2, min(_USEFUL_DEPTH, limit) + 1):
+            outer = [b for b in self.bundles if not b.pipelined and depth == 2 and looks_ahead]
+            for growing in ([b for b in self.bundles if b.pipelined and b.depth < depth], outer):
+                if sum(bundle.bytes * (depth - bundle.depth) for bundle in growing) <= spare(blocks):
+                    for bundle in growing:
+                        bundle.depth = depth
+        return True
