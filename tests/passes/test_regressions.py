@@ -1,0 +1,195 @@
+"""Programs that the passes once got wrong, most of them cut down from random ones."""
+
+import numpy as np
+import pytest
+
+import tl_core
+import tl_core.language as T
+from tests.fuzz.checking import has_barriers
+from tl_core.conformance.harness import integers, run, same
+
+
+@pytest.fixture
+def by_hand(target):
+    if not has_barriers(target):
+        pytest.skip("the target has no barriers that count arrivals")
+
+
+def test_hashes_wrap(target):
+    @T.prim_func
+    def program(X: T.Tensor((128,), "int32"), Keys: T.Tensor((128,), "int32"), Y: T.Tensor((6, 128), "int32")):
+        with T.Kernel(1, threads=64):
+            held = T.alloc_fragment((128,), "int32")
+            T.copy(X, held)
+            for i in T.Parallel(128):
+                Y[0, i] = (i * 1103515245 + 12345) % 7
+                Y[1, i] = held[i * 1103515245 // 6 % 128]
+                Y[2, i] = X[(i * 3145728 + 2147483000) // 6 % 100]
+                Y[3, i] = X[Keys[i] * 3 % 3]
+                Y[4, i] = X[(Keys[i] & 0xFFFF) * 1103515245 >> 25]
+                Y[5, i] = X[T.cast(T.cast(i, "int64") * 747796405, "int32") % 99]
+
+    x, keys = np.arange(1, 129, dtype="int32"), integers(128, "int32", -(2**31), 2**31)
+    i, y = np.arange(128, dtype="int32"), np.zeros((6, 128), "int32")
+    run(target, program, x, keys, y)
+    top = (keys & 0xFFFF) * 1103515245 >> 25
+    same(y[0], (i * 1103515245 + 12345) % 7)
+    same(y[1], x[i * 1103515245 // 6 % 128])
+    same(y[2], x[(i * 3145728 + 2147483000) // 6 % 100])
+    same(y[3], x[keys * 3 % 3])
+    same(y[4], np.where(top >= 0, x[top], 0))
+    same(y[5], x[i * 747796405 % 99])
+
+
+def test_tile_ops_under_divergence_see_the_running_threads_values(target):
+    @T.prim_func
+    def program(X: T.Tensor((8, 96), "int32"), Rows: T.Tensor((1,), "int32"), Y: T.Tensor((7, 96), "int32")):
+        with T.Kernel(1, threads=96):
+            tx = T.get_thread_binding()
+            if X[0, tx] == 40:
+                row = Rows[0]
+                T.copy(X[row, :], Y[0, :])
+                left = T.alloc_var("int32", init=2)
+                while left > 0:
+                    T.copy(X[left, :], Y[left, :])
+                    left -= 1
+            for k in T.serial(tx % 4):
+                for j in T.Parallel(96):
+                    Y[3 + k, j] = X[k, j] + k
+            if X[0, tx] < 0:
+                T.fill(Y[6, :], 1)
+
+    x, y = np.arange(8 * 96, dtype="int32").reshape(8, 96), np.zeros((7, 96), "int32")
+    run(target, program, x, np.array([5], "int32"), y)
+    same(y, [x[5], x[1], x[2], x[0], x[1] + 1, x[2] + 2, x[0] * 0])
+
+
+def test_a_fragment_with_an_axis_of_one_changes_layout(target):
+    @T.prim_func
+    def program(X: T.Tensor((16, 1, 3), "int32"), Y: T.Tensor((16,), "int32")):
+        with T.Kernel(1, threads=128):
+            tx, held = T.get_thread_binding(), T.alloc_fragment((16, 1, 3), "int32")
+            T.copy(X, held)
+            if tx < 16:
+                Y[tx] = held[15 - tx, 0, tx % 3]
+
+    x, y, at = integers((16, 1, 3), "int32"), np.zeros(16, "int32"), np.arange(16)
+    run(target, program, x, y)
+    same(y, x[15 - at, 0, at % 3])
+
+
+def test_a_bool_tile_is_reshaped(target):
+    @T.prim_func
+    def program(X: T.Tensor((4, 8), "bool"), Y: T.Tensor((32,), "bool")):
+        with T.Kernel(1, threads=32):
+            T.copy(T.reshape(X, (32,)), Y)
+
+    x, y = integers((4, 8), "bool", 0, 2), np.zeros(32, "bool")
+    run(target, program, x, y)
+    same(y, x.ravel())
+
+
+def product(epilogue=lambda sums: None, steps=4):
+    @T.prim_func
+    def program(A: T.Tensor((64, 128), "float16"), B: T.Tensor((128, 64), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 32), "float16"), T.alloc_shared((32, 64), "float16")
+            sums = T.alloc_fragment((64, 64), "float32")
+            T.clear(sums)
+            left = T.alloc_var("int32", init=steps)
+            for k in T.Pipelined(left, num_stages=3):
+                T.copy(A[0, k * 32], a)
+                T.copy(B[k * 32, 0], b)
+                T.gemm(a, b, sums)
+                left -= 1
+            epilogue(sums)
+            T.copy(sums, C)
+
+    return program
+
+
+def multiplied(target, program, **options):
+    """What a program gives for `product`'s parameters, and the product."""
+    a, b, c = integers((64, 128), "float16"), integers((128, 64), "float16", seed=1), np.zeros((64, 64), "float32")
+    tl_core.testing.run(tl_core.compile(program, target=target, pass_configs=options), a, b, c)
+    return c, a.astype("float32") @ b.astype("float32")
+
+
+def test_a_pipeline_works_out_its_bound_once(target):
+    same(*multiplied(target, product()))
+
+
+def test_instructions_get_their_swizzles_with_the_pass_off(target):
+    same(*multiplied(target, product(), **{"tl.disable_passes": ["swizzle"]}))
+
+
+def test_a_tile_op_under_a_data_dependent_branch_follows_a_pipeline(target):
+    @T.macro
+    def epilogue(sums):
+        if sums[0, T.get_thread_binding() % 64] != 0:
+            for i, j in T.Parallel(64, 64):
+                sums[i, j] += 1
+
+    got, wanted = multiplied(target, product(epilogue))
+    same(got, wanted + 1)
+
+
+def test_the_block_uses_the_fragment_of_a_warp_group(target, by_hand):
+    @T.prim_func
+    def program(A: T.Tensor((64, 128), "float16"), B: T.Tensor((128, 64), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=256):
+            a, b = T.alloc_shared((4, 64, 32), "float16"), T.alloc_shared((4, 32, 64), "float16")
+            sums, full = T.alloc_fragment((64, 64), "float32"), T.alloc_barrier([128] * 4)
+            group, done = T.get_thread_binding() // 128, T.alloc_var("int32")
+            T.clear(sums)
+            with T.ws(0):
+                for k in T.serial(4):
+                    T.tma_copy(A[group * 64, k * 32], a[k, :, :], barrier=full[k])
+                    T.tma_copy(B[k * 32, 0], b[k, :, :], barrier=full[k])
+                    T.barrier_arrive(full[k])
+            with T.ws(1):
+                while done < 4:
+                    T.barrier_wait(full[done], 0)
+                    T.gemm(a[done, :, :], b[done, :, :], sums)
+                    done += 1
+            for i, j in T.Parallel(64, 64):
+                sums[i, j] += A[i, j]
+            T.copy(sums, C)
+
+    got, wanted = multiplied(target, program)
+    same(got, wanted + integers((64, 128), "float16")[:, :64])
+
+
+def test_a_copy_of_run_time_size_reads_before_it_writes(target):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def program(X: T.Tensor((2, n), "int32"), by: T.int32):
+        with T.Kernel(1, threads=64):
+            T.copy(X[0, 0 : n - by], X[0, by:n])
+            T.copy(X[1, by:n], X[1, 0 : n - by])
+
+    x = np.arange(2 * 9000, dtype="int32").reshape(2, 9000)
+    before = x.copy()
+    run(target, program, x, 3)
+    same(x[0, 3:], before[0, :-3])
+    same(x[1, :-3], before[1, 3:])
+
+
+def test_a_tile_in_a_ring_is_folded_along_the_right_axis(target):
+    @T.prim_func
+    def program(X: T.Tensor((3, 32, 32), "float32"), Sums: T.Tensor((3, 32), "float32"), Y: T.Tensor((3, 32, 32))):
+        with T.Kernel(1, threads=64):
+            x, running = T.alloc_shared((32, 32), "float32"), T.alloc_shared((32, 32), "float32")
+            sums = T.alloc_fragment((32,), "float32")
+            for k in T.Pipelined(3, num_stages=2):
+                T.copy(X[k, :, :], x)
+                T.reduce_sum(x, sums, dim=1)
+                T.cumsum(x, running, dim=0)
+                T.copy(sums, Sums[k, :])
+                T.copy(running, Y[k, :, :])
+
+    x, sums, y = integers((3, 32, 32), "float32"), np.zeros((3, 32), "float32"), np.zeros((3, 32, 32), "float32")
+    run(target, program, x, sums, y)
+    same(sums, x.sum(2))
+    same(y, x.cumsum(1))
