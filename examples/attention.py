@@ -84,7 +84,7 @@ def attention(batch, heads, length, dim, causal=True, dtype="bfloat16", tile=(12
     return kernel
 
 
-def tensors(random, batch, heads, length, dim):
+def tensors(random, batch, heads, length, dim, **settings):
     shape = (batch, heads, length, dim)
     return [normal(random, *shape) for _ in "qkv"], [zeros(*shape), zeros(*shape[:3], dtype="float32")]
 
@@ -112,7 +112,7 @@ EXAMPLE = Example(
     reference,
     small={"batch": 1, "heads": 2, "length": 200, "dim": 64},
     realistic={"batch": 4, "heads": 16, "length": 4096, "dim": 128},
-    tolerance=0.05,
+    tolerance=0.03,
     fast_math=True,
 )
 

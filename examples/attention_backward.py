@@ -84,10 +84,10 @@ def attention_backward(batch, heads, length, dim, causal=True, dtype="bfloat16",
     return kernel
 
 
-def tensors(random, batch, heads, length, dim):
+def tensors(random, batch, heads, length, dim, causal=True):
     shape = (batch, heads, length, dim)
     q, k, v, dout = (normal(random, *shape) for _ in range(4))
-    out, log_sum = attention.reference(*(x.astype("float32") for x in (q, k, v)))
+    out, log_sum = attention.reference(*(x.astype("float32") for x in (q, k, v)), causal)
     gradients = [zeros(*shape, dtype="float32"), zeros(*shape), zeros(*shape)]
     return [q, k, v, out.astype(q.dtype), log_sum, dout], [*gradients, zeros(*shape[:3], dtype="float32")]
 
@@ -105,7 +105,7 @@ EXAMPLE = Example(
     reference,
     small={"batch": 1, "heads": 2, "length": 200, "dim": 32},
     realistic={"batch": 4, "heads": 16, "length": 2048, "dim": 128},
-    tolerance=0.05,
+    tolerance=0.03,
     fast_math=True,
 )
 

@@ -35,8 +35,8 @@ class Example:
     """Inputs, with floats as float32 -> a list of outputs. It keeps to the part of NumPy that PyTorch shares."""
     small: dict
     realistic: dict
-    tolerance: float = 0.02
-    """The largest error in any element of a float output, as a share of its size plus the output's mean size."""
+    tolerance: float = 0.01
+    """The largest error in any float, as a share of its own size plus the mean sizes in its row and its tensor."""
     fast_math: bool = False
 
     def compile(self, sizes, target="auto"):
@@ -53,8 +53,8 @@ class Example:
             if got.dtype.kind in "iu":
                 np.testing.assert_array_equal(got, want)
             else:
-                slack = self.tolerance * abs(want).mean()
-                np.testing.assert_allclose(got.astype("float32"), want, self.tolerance, slack, equal_nan=False)
+                size = abs(want) + abs(want).mean(-1, keepdims=True) + abs(want).mean()
+                np.testing.assert_allclose((got.astype("float32") - want) / size, 0, atol=self.tolerance)
 
     def main(self):
         parser = argparse.ArgumentParser(description=f"Runs {self.program.__name__} and checks it against NumPy.")

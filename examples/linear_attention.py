@@ -58,7 +58,7 @@ EXAMPLE = Example(
     reference,
     small={"batch": 1, "heads": 2, "length": 200, "dim": 128},
     realistic={"batch": 8, "heads": 16, "length": 2048, "dim": 128},
-    tolerance=0.05,
+    tolerance=0.03,
 )
 
 if __name__ == "__main__":

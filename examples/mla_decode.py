@@ -71,7 +71,7 @@ EXAMPLE = Example(
     reference,
     small={"batch": 2, "heads": 40, "length": 200, "dim": 128, "rotary": 32},
     realistic={"batch": 64, "heads": 128, "length": 2048, "dim": 512, "rotary": 64},
-    tolerance=0.05,
+    tolerance=0.03,
     fast_math=True,
 )
 

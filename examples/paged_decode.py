@@ -104,7 +104,7 @@ EXAMPLE = Example(
     reference,
     small={"batch": 3, "heads": 8, "key_heads": 2, "pages": 7, "dim": 64},
     realistic={"batch": 32, "heads": 64, "key_heads": 8, "pages": 64, "dim": 128},
-    tolerance=0.05,
+    tolerance=0.03,
     fast_math=True,
 )
 

@@ -71,7 +71,7 @@ EXAMPLE = Example(
     reference,
     small={"sequences": 3, "tokens": 330, "heads": 2, "dim": 64},
     realistic={"sequences": 8, "tokens": 16384, "heads": 16, "dim": 128},
-    tolerance=0.05,
+    tolerance=0.03,
     fast_math=True,
 )
 

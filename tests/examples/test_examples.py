@@ -3,6 +3,8 @@
 import importlib
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +31,15 @@ def test_realistic_size_compiles_for_hopper(load, name):
     example = load(name).EXAMPLE
     kernel = example.compile(example.realistic, "cuda:sm_90")
     assert kernel.binary.startswith(b"\x7fELF")
+    assert kernel.launcher.usual.binary.log == ""
     assert ("wgmma.mma_async" in kernel.get_assembly()) == ("T.gemm(" in (FOLDER / f"{name}.py").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("name", ["attention", "attention_backward"])
+def test_attention_without_the_causal_mask(load, name):
+    example = load(name).EXAMPLE
+    sizes = {**example.small, "causal": False}
+    replace(example, reference=partial(example.reference, causal=False)).check(example.compile(sizes, "cpu"), sizes)
 
 
 def test_the_backward_reference_is_the_forward_reference_s_gradient(load):
