@@ -86,7 +86,7 @@ def main():
     args, start = parse(), time.monotonic()
     runs, reached, failures = Counter(), Counter(), Counter()
     with tempfile.TemporaryDirectory(prefix="tl-fuzz-") as cache:
-        os.environ["TL_CACHE_DIR"] = cache  # a cached kernel would pass through no pass
+        os.environ.setdefault("TL_CACHE_DIR", cache)  # the fast paths of a cached kernel are not counted
         warm_up()
         for (name, text, targets), found in outcomes(args, cases(args), args.jobs):
             for target, outcome in zip(targets, found):

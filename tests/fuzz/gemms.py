@@ -73,13 +73,15 @@ def gemm(w):
     if w.elements > 12000:
         return
     (m, n, k), dtype, flips = _sizes(w), w.pick(*_OPERANDS), (w.chance(0.25), w.chance(0.5))
-    a = _operand(w, (k, m) if flips[0] else (m, k), dtype, w.pick("shared", "shared", "fragment"))
-    b = _operand(w, (n, k) if flips[1] else (k, n), dtype, w.pick(*["shared"] * 6, "fragment", "global"))
-    times = w.pick(1, 1, 1, 2)
-    c = _sums(w, (m, n), dtype, 9 * k * times, w.pick(*["fragment"] * 9, "shared"))
+    times, parts = w.pick(1, 1, 1, 2), w.pick(*[1] * 8, 2)
+    c = _sums(w, (m, n * parts), dtype, 9 * k * times, w.pick(*["fragment"] * 9, "shared"))
     for _ in range(times):
+        a = _operand(w, (k, m) if flips[0] else (m, k), dtype, w.pick("shared", "shared", "fragment"))
+        b = _operand(w, (n, k) if flips[1] else (k, n), dtype, w.pick(*["shared"] * 6, "fragment", "global"))
         clear = w.pick(False, False, True, f"{w.pick(*w.scalars)} % 2 == 0")
-        w.emit(f"T.gemm({a}, {b}, {c.name}{_settings(w, *flips, clear)})")
+        sums = c.name if parts == 1 else c.part([0, f"{w.pick(*w.scalars)} % 2 * {n}"], (m, n))
+        w.emit(f"T.gemm({a}, {b}, {sums}{_settings(w, *flips, clear)})")
+        flips = flips if w.chance(0.5) else flips[::-1]
     w.tiles.append(c)
 
 
@@ -111,6 +113,8 @@ def _steps(w, most):
         bound = w.window((1,), "int32", 0, most, along=[block]).at([0])
     else:
         bound = f"{w.pick(*w.scalars)} % 2, {most}"
+    if cursor := w.chance(0.1) and w.name("cursor"):
+        w.emit(f'{cursor} = T.alloc_var("int32", init={w.pick(*w.scalars)} % {most})')
     with w.block(f"for {k} in T.Pipelined({bound}, num_stages={stages}):", most, [k], loop=True):
         if w.chance(0.08):
             with w.block(f"if {condition(w, w.scalars)}:"):
@@ -118,18 +122,24 @@ def _steps(w, most):
         if w.chance(0.12):
             page = w.window((most,), "int32", 0, most - 1, along=[None]).at([k])
             w.emit(f"{(k := k._replace(text=w.name('page')))} = {page}")
+        step = k._replace(text=cursor or k.text)
         if w.chance(0.12):
             with w.block(f"if {condition(w, w.scalars)}:"):
-                yield k
+                yield step
         else:
-            yield k
+            yield step
+        if cursor:
+            w.emit(f"{cursor} = ({cursor} + {as_int(value(w, w.scalars, depth=0))} + 1) % {most}")
+        if w.chance(0.05):
+            with w.block(f"if {condition(w, w.scalars)}:"):
+                w.emit("break")
 
 
-def _meanwhile(w, other_work, *visible, chance=0.12):
+def _meanwhile(w, other_work, *visible, chance=0.15):
     """Perhaps some unrelated statement, which may look at the given tiles."""
     if w.chance(chance):
         with w.block("if True:"):
-            w.tiles += visible
+            w.tiles = [*w.tiles[-1:], *visible]
             for tile in visible:
                 tile.writable = False
             other_work(w)
@@ -168,22 +178,35 @@ def matmul(w, other_work):
     c = _sums(w, (m, n), dtype, 9 * k * most * (1 + twice))
     if resident := w.chance(0.15):
         _load(w, a, [None, row] if flips[0] else [row, None])
+    fed_back = new_tile(w, b.shape, dtype, "global", 3) if w.chance(0.06) else None
     with _steps(w, most) as step:
         if not resident:
             _load(w, a, [step, row] if flips[0] else [row, step])
         for _ in range(1 + twice):
-            _load(w, b, [column, step] if flips[1] else [step, column])
+            if fed_back:
+                w.emit(f"T.copy({fed_back.part()}, {b.name})")
+            else:
+                _load(w, b, [column, step] if flips[1] else [step, column])
             _meanwhile(w, other_work, a, b, c)
             clear = f"{step} == 0" if w.chance(0.1) else False
             w.emit(f"T.gemm({a.name}, {b.name}, {c.name}{_settings(w, *flips, clear)})")
         _meanwhile(w, other_work, a, b, c)
+        if fed_back:
+            w.tiles.append(c)
+            with over(w, b.shape) as steps:
+                w.emit(f"{fed_back.at(steps)} = {within(w, value(w, steps), b.low, b.high)}")
+    if w.chance(0.12):
+        # The tile finds another use.
+        _load(w, b, None) if w.chance(0.6) else w.emit(f"T.fill({b.name}, 1)")
+        b.unread = True
+        w.tiles.append(b)
     c.unread = True
     _deliver(w, c)
 
 
 def attention(w, other_work):
     """Two chained gemms with a mask and a running maximum, and whole numbers in place of exponentials."""
-    (m, n, depth), dtype = _sizes(w), w.pick(*["float16", "bfloat16"] * 4, "float8_e4m3fn", "float32")
+    (m, n, depth), dtype = _sizes(w), w.pick(*["float16", "bfloat16"] * 7, "float8_e4m3fn", "float32")
     n, width, most = min(n + n % 16, 64), w.pick(depth, 16, 32), w.pick(3, 1, 2, 4, 8)
     depth, (block, head) = min(depth, 16 if dtype == "float32" else 64), (*w.blocks, None)[:2]
     q = w.allocate(w.pick(*["shared"] * 5, "fragment"), (m, depth), dtype, -3, 3)

@@ -90,6 +90,9 @@ _SIMPLE = {
     tile_ops.parallel: 14,
     tile_ops.declare: 8,
     tile_ops.copy: 6,
+    tile_ops.interleave: 3,
+    tile_ops.reshaped_copy: 2,
+    tile_ops.long_rows: 2,
     tile_ops.fill: 2,
     tile_ops.reduce: 7,
     tile_ops.scan: 2,
@@ -146,6 +149,8 @@ def generate(random, statements=None, barriers=True):
     else:
         size = dice.pick(128, 32, 64, 128, 256, 96, 1, 7, 33, 48, 100, 192, 64, 512)
     w = Writer(random, _grid(dice, centre), size, dice.pick(0, 0, 0, 0, 0.3))
+    if centre and w.chance(0.5):
+        w.ragged, w.irregular = 0.05, 0
     if len(w.blocks) > 1 and w.chance(0.2):
         w.emit(f'T.use_swizzle({w.between(1, 4)}, order="{w.pick("row", "col")}")')
     if centre is gemms.by_hand:
@@ -159,6 +164,8 @@ def generate(random, statements=None, barriers=True):
                 centre(w, statement)
         else:
             centre(w, statement)
+        if w.chance(0.08):
+            gemms.matmul(w, statement)
     else:
         tile_ops.declare(w)
     for _ in range(statements or (w.pick(0, 0, 1, 2) if centre else w.between(1, 5))):

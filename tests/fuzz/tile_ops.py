@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from tests.fuzz import values
 from tests.fuzz.values import as_int, cast, condition, value, within
-from tests.fuzz.writer import COMPUTABLE, EXACT, Tile, Value, holds, listed
+from tests.fuzz.writer import COMPUTABLE, EXACT, PACKED, Tile, Value, holds, listed
 
 _ON_CHIP = 9000
 """Elements in all of a program's tiles, past which it reuses them."""
@@ -21,9 +21,9 @@ def on_chip(w):
 def new_tile(w, shape=None, dtype=None, scope=None, limit=None):
     """A tile with values in it, which is not yet in scope."""
     shape, limit = shape or w.shape(), limit or w.pick(3, 3, 7, 100)
-    dtype = dtype or w.dtype(0, 1)
-    low, high = max(-limit, EXACT[dtype][0]), min(limit, EXACT[dtype][1])
     scope = scope or w.pick("fragment", "shared", "fragment", "shared", "global")
+    dtype = dtype or (w.pick(*PACKED) if scope != "global" and shape[-1] % 2 == 0 and w.chance(0.05) else w.dtype(0, 1))
+    low, high = max(-limit, EXACT[dtype][0]), min(limit, EXACT[dtype][1])
     if scope == "global":
         tile = w.window(shape, dtype, low, high, writable=True)
         if w.chance(0.25):
@@ -159,6 +159,55 @@ def parallel(w):
         each.unread = True
 
 
+def interleave(w):
+    """Each step writes a few elements, which are neighbours or far apart."""
+    tile = destination(w)
+    axis = w.between(0, len(tile.shape) - 1)
+    parts = w.pick(*[count for count in (2, 4, 3, 8) if tile.shape[axis] % count == 0] or [1])
+    shape, near = list(tile.shape), w.chance(0.6)
+    shape[axis] //= parts
+    with over(w, shape) as steps:
+        part = Value(w.name("e"), 0, parts - 1)
+        with w.block(f"for {part} in T.{w.pick('unroll', 'serial', 'vectorized')}({parts}):"):
+            moved = f"({steps[axis]} * {parts} + {part})" if near else f"({part} * {shape[axis]} + {steps[axis]})"
+            place = [*steps[:axis], Value(moved, 0, tile.shape[axis] - 1), *steps[axis + 1 :]]
+            result = value(w, [*place, steps[axis]], [tile], extra=[tile.read(place)])
+            w.emit(f"{tile.at(place)} = {within(w, result, tile.low, tile.high)}")
+    tile.unread = True
+
+
+def reshaped_copy(w):
+    source = some_tile(w, lambda tile: tile.scope != "global", scope="fragment")
+    total = math.prod(source.shape)
+    rows = w.pick(*[rows for rows in range(1, 65) if total % rows == 0])
+    if w.elements < _ON_CHIP:
+        shape = w.pick((rows, total // rows), (total,), source.shape[::-1])
+        out = w.allocate(on_chip(w), shape, w.dtype(source.low, source.high), source.low, source.high)
+        forward = f"T.reshape({source.name}, {shape}), {out.name}"
+        w.emit(f"T.copy({w.pick(forward, f'{source.name}, T.reshape({out.name}, {source.shape})')})")
+        source.unread = False
+        w.tiles.append(out)
+
+
+def long_rows(w):
+    """Work on a row of each block, whose length only the call knows."""
+    length, dtype = w.pick(100, 0, 7, 1024, 5000), w.dtype(-3, 3)
+    shape = w.pick((length,), (length,), (w.pick(2, 3), length))
+    source, out = (w.window(shape, dtype, -3, 3, writable, [None] * len(shape)) for writable in (False, True))
+    extents, kind = [*shape[:-1], w.scalar_parameter(max(length - 9, 0), length)], w.between(0, 2)
+    zeros, shifted = [0] * len(shape), [*[0] * (len(shape) - 1), w.between(1, 9)]
+    if kind == 0:
+        w.emit(f"T.copy({source.part(zeros, extents)}, {out.part(zeros, extents)})")
+    elif kind == 1 and not any(out.corner[-len(shape) :]):
+        ends = [out.part(starts, extents) for starts in w.pick((zeros, shifted), (shifted, zeros))]
+        w.emit(f"T.copy({listed(ends)})")
+    else:
+        steps = [Value(w.name("i"), 0, max(size - 1, 0)) for size in shape]
+        with w.block(f"for {listed(steps)} in T.Parallel({listed(extents)}):"):
+            result = value(w, steps, depth=1, extra=[source.read(steps), out.read(steps)])
+            w.emit(f"{out.at(steps)} = {within(w, result, -3, 3)}")
+
+
 def copy(w):
     """Between parts of two tiles, or of one."""
     tile = destination(w)
@@ -201,9 +250,14 @@ def reduce(w):
     among = _INTEGERS if "bit" in kind else COMPUTABLE
     dtype = source.dtype if holds(source.dtype, -most, most) and w.chance(0.6) else w.dtype(-most, most, among)
     scope = w.pick("fragment", "fragment", "shared")
-    out = w.allocate(scope, kept, dtype, 0, 0) if clear else new_tile(w, kept, dtype, scope, 3)
+    if w.chance(0.15):
+        out = new_tile(w, (*kept[:-1], kept[-1] + w.pick(kept[-1], 1)), dtype, scope, 3)
+        result = out.part(_box(w, out, kept), kept)
+    else:
+        out = w.allocate(scope, kept, dtype, 0, 0) if clear else new_tile(w, kept, dtype, scope, 3)
+        result = out.name
     out.low, out.high = -most, most
-    w.emit(f"T.reduce_{kind}({text}, {out.name}, dim={axis - len(shape)}, clear={clear})")
+    w.emit(f"T.reduce_{kind}({text}, {result}, dim={axis - len(shape)}, clear={clear})")
     w.tiles.append(out)
 
 

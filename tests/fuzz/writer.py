@@ -16,11 +16,13 @@ EXACT = {
     "float8_e4m3fnuz": (-16, 16), "int8": (-127, 127), "uint8": (0, 255), "bfloat16": (-256, 256),
     "float16": (-2048, 2048), "int16": (-32767, 32767), "uint16": (0, 65535), "float32": (-2**24, 2**24),
     "int32": (-2**30, 2**30), "uint32": (0, 2**30), "int64": (-2**30, 2**30), "uint64": (0, 2**30),
-    "float64": (-2**30, 2**30),
+    "float64": (-2**30, 2**30), "int4": (-8, 7), "uint4": (0, 15), "float4_e2m1fn": (-4, 4),
 }
 # fmt: on
 USUAL = ["float32", "float16", "int32", "bfloat16"]
-ANY = [*USUAL * 4, *EXACT]
+PACKED = ["int4", "uint4", "float4_e2m1fn"]
+"""For on-chip tiles only."""
+ANY = [*USUAL * 4, *(dtype for dtype in EXACT if dtype not in PACKED)]
 COMPUTABLE = [dtype for dtype in ANY if dtype != "bool" and "float8" not in dtype]
 
 _SIZES = [4, 1, 2, 3, 5, 7, 8, 8, 12, 16, 16, 16, 24, 32, 32, 33, 48, 64, 64, 100, 128, 130, 256]
@@ -105,6 +107,8 @@ class Writer:
         self.random, self.threads = random, threads
         self.irregular = irregular
         """The chance that a tensor has an awkward address or strides."""
+        self.ragged = 0.2
+        """The chance that a tensor ends within a tile."""
         self.blocks = [Value(name, 0, size - 1) for name, size in zip(("bx", "by", "bz"), grid)]
         self.symbols, self.parameters, self.arguments, self.top, self.lines = [], {}, [], [], []
         self.tiles = []
@@ -187,6 +191,7 @@ class Writer:
 
         No two blocks share an element of a writable window.
         """
+        dtype = "int8" if dtype in PACKED else dtype
         if along is None:
             movers = [*self.blocks, *([] if writable else self.scalars[-2:]), *[None] * len(shape)]
             along = self.random.sample([m for m in movers if m is None or 0 <= m.low <= m.high < 12], len(shape))
@@ -195,9 +200,9 @@ class Writer:
         corner, sizes = [block.text for block in lead], [block.high + 1 for block in lead]
         for size, mover in zip(shape, along):
             start, extent = (0, size) if mover is None else (f"{mover} * {size}", (mover.high + 1) * size)
-            if self.chance(0.08):
+            if self.chance(self.ragged / 3):
                 start = plus(start, self.pick(1, 8, 16, 3) if writable or start == 0 else self.pick(1, 8, -8, -3))
-            if self.chance(0.2):
+            if self.chance(self.ragged):
                 extent = max(extent - self.pick(8, 1, 16, 3, -8, -1, size // 2), 1)
             corner.append(start)
             sizes.append(0 if self.chance(0.003) else extent)
