@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import Any
 
 from tl_core.ir import ops
-from tl_core.ir.dtypes import FLOAT8, PACKED, bits, is_float
+from tl_core.ir.dtypes import FLOAT8, bits, is_float
 from tl_core.ir.nodes import Scope
 from tl_core.language.builder import fault, in_block
 from tl_core.language.copies import copy, scratch, squeezed, staged
@@ -52,7 +52,7 @@ def _check_dtypes(a: Tile, b: Tile, c: Tile) -> None:
             f"the operands of T.gemm must have one dtype, but {a.name} is {a.type} and {b.name} is {b.type}",
             "Convert one with T.copy into a tile of the other's dtype.",
         )
-    if a.type == "bool" or a.type in PACKED:
+    if a.type == "bool":
         raise fault(f"T.gemm cannot multiply {a.type}", "Convert the operands with T.copy, to int8 or float16.")
     if bits(c.type) < 16 or (is_float(a.type) and not is_float(c.type)):
         raise fault(
