@@ -1,0 +1,114 @@
+"""T.gemm in every dtype, with either operand transposed or in registers; and the limit on shared memory."""
+
+import numpy as np
+import pytest
+
+import tl_core
+import tl_core.language as T
+from benchmarks import programs
+from tl_core.conformance.harness import integers, same
+
+M, N, K = 64, 32, 64
+# Whether each operand is transposed, and whether it is in registers.
+FORMS = [
+    (False, False, False, False),
+    (False, True, False, False),
+    (True, False, False, False),
+    (True, True, False, False),
+    (False, True, True, False),
+    (True, False, True, False),
+    (False, False, False, True),
+    (False, True, True, True),
+]
+SUMS = {"int8": "int32", "float64": "float64"}
+
+
+def operand(shape, dtype, transposed, in_registers):
+    return (T.alloc_fragment if in_registers else T.alloc_shared)(shape[::-1] if transposed else shape, dtype)
+
+
+@T.macro
+def multiply(Square, C, number, turn_a, turn_b, hold_a, hold_b):
+    a, b = operand((M, K), Square.dtype, turn_a, hold_a), operand((K, N), Square.dtype, turn_b, hold_b)
+    c = T.alloc_fragment((M, N), C.dtype)
+    T.copy(Square[0, 0, 0], a)
+    T.copy(Square[1, 0, 0], b)
+    T.copy(C[number, :, :], c)
+    T.gemm(a, b, c, transpose_A=turn_a, transpose_B=turn_b)
+    T.copy(c, C[number, :, :])
+
+
+def products(dtype, forms=FORMS):
+    @T.prim_func
+    def kernel(Square: T.Tensor((2, 64, 64), dtype), C: T.Tensor((len(forms), M, N), SUMS.get(dtype, "float32"))):
+        with T.Kernel(len(forms), threads=128) as block:
+            for number, form in enumerate(forms):
+                if block == number:
+                    multiply(Square, C, number, *form)
+
+    return kernel
+
+
+def expected(square, forms=FORMS):
+    a, b = square.astype("float64")
+    return np.stack([(a.T if turn_a else a) @ (b.T if turn_b else b)[:, :N] for turn_a, turn_b, _, _ in forms])
+
+
+@pytest.mark.parametrize("kind", ["float16", "bfloat16", "float8_e4m3fn", "int8", "float32", "tf32", "float64"])
+def test_every_form(target, kind):
+    dtype = kind.replace("tf32", "float32")
+    square = integers((2, 64, 64), dtype, *((-128, 128) if dtype == "int8" else (-4, 5)))
+    c = np.ones((len(FORMS), M, N), SUMS.get(dtype, "float32"))
+    kernel = tl_core.compile(products(dtype), target=target, pass_configs={"tl.allow_tf32": kind == "tf32"})
+    tl_core.testing.run(kernel, square, c)
+    same(c, expected(square) + 1)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-13)])
+def test_wide_floats_keep_their_precision_by_default(target, dtype, tolerance):
+    square, c = np.random.default_rng(0).random((2, 64, 64)).astype(dtype), np.zeros((1, M, N), dtype)
+    tl_core.testing.run(tl_core.compile(products(dtype, FORMS[1:2]), target=target), square, c)
+    np.testing.assert_allclose(c, expected(square, FORMS[1:2]), rtol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "hopper", "ampere"),
+    [
+        ("float16", "wgmma.f16", "m16n8k16.row.col.f32.f16"),
+        ("bfloat16", "wgmma.bf16", "m16n8k16.row.col.f32.bf16"),
+        ("float8_e4m3fn", "wgmma.e4m3", "m16n8k16"),
+        ("int8", "wgmma.s8", "m16n8k32"),
+        ("float32", "wgmma.tf32", "f32.tf32"),
+        ("float64", ".f64", ".f64"),
+    ],
+)
+def test_tensor_cores_take_every_dtype(dtype, hopper, ampere):
+    for target, name in (("cuda:sm_90", hopper), ("cuda:sm_80", ampere)):
+        kernel = tl_core.compile(products(dtype, FORMS[1:2]), target=target, pass_configs={"tl.allow_tf32": True})
+        assert name in kernel.explain()
+
+
+@pytest.mark.parametrize(("target", "limit"), [("cuda:sm_90", "232,448"), ("cuda:sm_80", "166,912"), ("hip", "65,536")])
+def test_too_much_shared_memory_lists_each_tile_beside_the_limit(target, limit):
+    @T.prim_func
+    def kernel(X: T.Tensor((256, 256), "float32")):
+        with T.Kernel(1, threads=128):
+            large = T.alloc_shared((256, 224), "float32")
+            small = T.alloc_shared((256, 32), "float16")
+            T.copy(X[0, 0], large)
+            T.copy(X[0, 224], small)
+            T.copy(large, X[0, 32])
+            T.copy(small, X[0, 0])
+
+    with pytest.raises(tl_core.CompileError) as caught:
+        tl_core.compile(kernel, target=target)
+    parts = ["needs 245,760 bytes", f"has {limit}", "large: 256×224 float32, 229,376", "small: 256×32 float16, 16,384"]
+    for part in [*parts, __file__, "large = T.alloc_shared", "Use smaller tiles"]:
+        assert part in str(caught.value)
+
+
+def test_stages_that_do_not_fit_are_dropped(target):
+    x, w, y = integers((64, 640), "float16"), integers((640, 64), "float16", seed=1), np.zeros((64, 64), "float16")
+    program = programs.gemm(64, 64, 640, "float16", tile=(64, 64, 128), stages=20, threads=128)
+    tl_core.testing.run(tl_core.compile(program, target=target), x, w, y)
+    same(y, x.astype("float32") @ w)

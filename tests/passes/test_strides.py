@@ -1,0 +1,92 @@
+"""Sizes and strides that arrive at run time, the variants that serve them, and 64-bit indices."""
+
+import mmap
+
+import numpy as np
+import pytest
+
+import tl_core
+import tl_core.language as T
+from benchmarks import programs
+from tl_core.conformance.harness import integers, run, same
+from tl_core.ir.text import to_text
+from tl_core.testing.passes import run_pass
+
+
+def test_each_class_of_view_gets_a_right_variant(target):
+    kernel, whole = (
+        tl_core.compile(programs.scale_view("float32", (4, 64)), target=target),
+        integers((9, 144), "float32"),
+    )
+    views = [whole[:, :136], whole[1:, 1:], whole.T, whole[::-1, ::-3], np.broadcast_to(whole[0], (5, 144))]
+    for view in [*views, whole[2:3, :8], whole[:, 5:6], whole[:0]]:
+        y = np.full(view.shape, 99, "float32")
+        tl_core.testing.run(kernel, view, y)
+        same(y, view * 2)
+
+
+def test_only_the_irregular_tensor_loses_its_vectors():
+    kernel, whole = tl_core.compile(programs.scale_view("float32"), target="sim:sm_90"), integers((8, 144), "float32")
+    y = np.zeros((8, 64), "float32")
+    usual, strided = kernel.explain(whole[:, :64], y), kernel.explain(whole[:, :128:2], y)
+    assert "X is accessed 16 bytes" in usual
+    assert "X is accessed 4 bytes" in strided and "Y is accessed 16 bytes" in strided
+
+
+def test_symbols_of_both_widths_mix_in_shapes_strides_and_indices(target):
+    m, n, pitch = T.dynamic("m", "int64"), T.dynamic("n"), T.dynamic("pitch")
+
+    @T.prim_func
+    def kernel(
+        X: T.StridedTensor((m, n + 2), (pitch, 1), "int32"), Rows: T.Tensor((m,), "int64"), Y: T.Tensor((m, n), "int32")
+    ):
+        with T.Kernel(m, threads=32) as row:
+            for j in T.Parallel(n):
+                Y[row, j] = X[Rows[row], j] + X[row, j + 2] * (m + n)
+
+    x, y, rows = integers((5, 80), "int32")[:, :70], np.zeros((5, 68), "int32"), np.array([4, 0, 2**32 + 1, -1, 3])
+    run(target, kernel, x, rows, y)
+    same(y, np.where(np.isin(rows, range(5))[:, None], x[rows % 5, :68], 0) + x[:, 2:] * 73)
+
+
+def test_overlapping_tensors_see_each_others_stores(target):
+    @T.prim_func
+    def kernel(X: T.Tensor((64,), "int32"), Y: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=1):
+            for i in T.vectorized(64):
+                Y[i] = X[i] + 1
+
+    memory = np.zeros(68, "int32")
+    run(target, kernel, memory[:64], memory[4:])
+    same(memory, np.arange(68) // 4)
+
+
+@pytest.mark.parametrize(("n", "wide"), [(2**30, False), (2**31 + 1024, True)])
+def test_indices_are_wide_only_when_they_must_be(n, wide):
+    assert ("int64" in to_text(run_pass(programs.add(n), "finish", "cuda:sm_90").after)) == wide
+
+
+def untouched(*shape):
+    """Zeros that take memory only where they are written."""
+    pages = mmap.mmap(-1, int(np.prod(shape)), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    return np.frombuffer(pages, "int8").reshape(shape)
+
+
+def last_columns(m, n):
+    @T.prim_func
+    def kernel(X: T.Tensor((m, n), "int8"), Y: T.Tensor((m, 64), "int8")):
+        with T.Kernel(m, threads=32) as row:
+            tile = T.alloc_shared((64,), "int8")
+            T.copy(X[row, n - 64 : n], tile)
+            T.copy(tile, Y[row, :])
+
+    return kernel
+
+
+@pytest.mark.parametrize("static", [True, False], ids=["static", "run-time"])
+def test_offsets_past_two_to_the_31(target, static):
+    m, n = 5, 2**29 + 16
+    x, y = untouched(m, n), np.zeros((m, 64), "int8")
+    x[:, -64:] = integers((m, 64), "int8", 1, 100)
+    run(target, last_columns(m, n) if static else last_columns(T.dynamic("m"), T.dynamic("n")), x, y)
+    same(y, x[:, -64:])
