@@ -124,8 +124,10 @@ def test_what_a_template_tells_and_takes():
     program = template.build({"X": Described((3, 8), "int8"), "Bias": None, "tile": 64})
     assert list(program.attrs["parameters"]) == ["X", "scale"]
     assert [int(size) for size in program.params[2].ty.shape] == [3, 4]
-    with pytest.raises(tl_core.ArgumentError, match=r"X must have the shape \(m, 2 \* n\), not \(3,\)"):
+    with pytest.raises(tl_core.ArgumentError, match=r"'X' must have the shape \(m, 2 \* n\), not \(3,\)"):
         template.build({"X": Described((3,), "int8"), "Bias": None, "tile": 64})
+    with pytest.raises(tl_core.ArgumentError, match="'Bias' must be a tensor, not list"):
+        template.build({"X": Described((3, 8), "int8"), "Bias": [1], "tile": 64})
 
 
 def test_constants_come_from_strides_packed_sizes_or_by_name():

@@ -199,11 +199,11 @@ def in_kernel(what: str) -> Builder:
 
 
 def in_block(what: str) -> Builder:
-    """The builder, for something that the threads of a block do together."""
+    """The builder, for something that threads do together."""
     builder = in_kernel(what)
     if builder.inside(Kind.PARALLEL):
         raise fault(
-            f"{what} cannot be inside T.Parallel: it needs the whole block, and one thread runs each step",
+            f"{what} cannot be inside T.Parallel: it needs threads to act together, and one thread runs each step",
             "Move it out of the loop, or make that loop T.serial.",
         )
     return builder

@@ -193,12 +193,16 @@ def _filled(name: str, annotation: Any, argument: Any) -> Any:
     """The annotation, with whatever it leaves open taken from the argument."""
     if isinstance(annotation, type(parameters.Tensor)):
         annotation = TensorType(None, None)
-    if not isinstance(annotation, TensorType) or not hasattr(argument, "shape"):
+    if not isinstance(annotation, TensorType) or argument is None:
         return annotation
+    if not hasattr(argument, "shape"):
+        raise ArgumentError(f"argument {name!r} must be a tensor, not {type(argument).__name__}")
     argument = _logical(annotation, argument)
     shape = argument.shape if annotation.shape is None else annotation.shape
     if len(shape) != len(argument.shape):
-        raise ArgumentError(f"{name} must have the shape {shape_text(shape)}, not {shape_text(argument.shape)}")
+        raise ArgumentError(
+            f"argument {name!r} must have the shape {shape_text(shape)}, not {shape_text(argument.shape)}"
+        )
 
     def fill(kind: str, declared: tuple[Any, ...], given: Any) -> tuple[Any, ...]:
         def one(axis: int, size: Any) -> Any:

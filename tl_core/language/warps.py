@@ -8,7 +8,7 @@ from tvm.tirx import ForKind
 from tl_core.ir import ops
 from tl_core.ir.dtypes import bits
 from tl_core.ir.nodes import Scope
-from tl_core.language.builder import Builder, Kind, fault, in_kernel
+from tl_core.language.builder import fault, in_block
 from tl_core.language.kernel import WARP_GROUP, thread_number
 from tl_core.language.loops import nest
 from tl_core.language.pointers import Pointer, pointer_to
@@ -20,16 +20,6 @@ from tl_core.language.values import Value, as_value, constant, convert, integer,
 LANES = 32
 
 
-def _in_warp(what: str) -> Builder:
-    builder = in_kernel(what)
-    if builder.inside(Kind.PARALLEL):
-        raise fault(
-            f"{what} cannot be inside T.Parallel, where the compiler chooses which lane runs a step",
-            "Index by T.get_thread_binding() instead, or use T.reduce_sum and its kin.",
-        )
-    return builder
-
-
 def _width(given: Any) -> int:
     width = static_int(LANES if given is None else given, "the width", 1, 64)
     if width & (width - 1):
@@ -38,7 +28,7 @@ def _width(given: Any) -> int:
 
 
 def _shuffle(mode: str, value: Any, lane: Any, width: Any) -> Value:
-    builder, item, count = _in_warp("a shuffle"), as_value(value), _width(width)
+    builder, item, count = in_block("a shuffle"), as_value(value), _width(width)
     other = convert(integer(lane, "a lane"), "int32")
     other = other & (count - 1) if mode == "index" else other
     call = ops.SHUFFLE(item.expr, other.expr, dtype=item.type, span=builder.span, mode=mode, width=count)
@@ -71,7 +61,7 @@ tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down = map(_tvm_shuffle,
 
 
 def _vote(mode: str, predicate: Any, mask: Any) -> Value:
-    builder, test = _in_warp("a vote"), truth(predicate)
+    builder, test = in_block("a vote"), truth(predicate)
     if mask is not None and constant(mask) not in (-1, 2**32 - 1, 2**64 - 1):
         member = (as_value(mask) >> get_lane_idx() & 1) != 0
         test = select(member, test, mode == "all")
@@ -127,7 +117,7 @@ def shuffle_elect(thread_extent: int) -> Value:
 
 
 def sync_warp(mask: Any = None) -> None:
-    builder = _in_warp("T.sync_warp")
+    builder = in_block("T.sync_warp")
     builder.emit(ops.SYNC_WARP.stmt(span=builder.span))
 
 

@@ -1,5 +1,6 @@
 """What each tile op does. A rule takes the call and gives the function that performs it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ from tl_cpu.machine import Lanes
 
 Action = Callable[[Lanes], Any]
 Rule = Callable[[Expressions, Call], Action]
+
+_SMALL_PRODUCT = 2**18
 
 
 def _operand(code: Expressions, given: Any) -> Action:
@@ -41,6 +44,12 @@ def _tile_atomic(code: Expressions, call: Call) -> Action:
     return lambda lanes: destination(lanes).update(op, source(lanes))
 
 
+def _product(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """x @ y, in bands too small for BLAS to start threads, which on a busy machine cost far more than a tile."""
+    band = math.gcd(len(x), 1 << max((_SMALL_PRODUCT // y.size).bit_length() - 1, 3))
+    return (x.reshape(-1, band, len(y)) @ y).reshape(len(x), -1)
+
+
 def _gemm(code: Expressions, call: Call) -> Action:
     a, b, c, clear = *(code.box(part) for part in call.args[:3]), _operand(code, call.args[3])
     turn_a, turn_b = bool(call.attrs["transpose_a"]), bool(call.attrs["transpose_b"])
@@ -51,7 +60,7 @@ def _gemm(code: Expressions, call: Call) -> Action:
         # NumPy multiplies floats much faster than integers, and float64 holds these sums exactly.
         through = dtype if is_float(dtype) or bits(left.dtype) > 16 else "float64"
         x, y = (box.read().reshape(box.shape[-2:]).astype(through) for box in (left, right))
-        product = (x.T if turn_a else x) @ (y.T if turn_b else y)
+        product = _product(x.T if turn_a else x, y.T if turn_b else y)
         if through != dtype:
             product = product.astype(np.int64).astype(dtype)
         if not clear(lanes):
