@@ -193,3 +193,31 @@ def test_a_tile_in_a_ring_is_folded_along_the_right_axis(target):
     run(target, program, x, sums, y)
     same(sums, x.sum(2))
     same(y, x.cumsum(1))
+
+
+def test_many_early_returns_make_no_deep_nest(target):
+    @T.macro
+    def step(Stop, Y, number):
+        if Stop[0] == number:
+            T.thread_return()
+        Y[T.get_thread_binding()] += 1
+
+    @T.prim_func
+    def program(Stop: T.Tensor((1,), "int32"), Y: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            [step(Stop, Y, number) for number in list(range(250))]
+
+    y = np.zeros(32, "int32")
+    run(target, program, np.array([233], "int32"), y)
+    same(y, 233)
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fnuz", "float8_e5m2fnuz"])
+def test_a_float8_without_negative_zero_takes_negative_constants(target, dtype):
+    @T.prim_func
+    def program(Y: T.Tensor((32,), dtype)):
+        with T.Kernel(1, threads=32):
+            T.fill(Y, -1.5)
+
+    run(target, program, y := np.zeros(32, dtype))
+    same(y, -1.5)

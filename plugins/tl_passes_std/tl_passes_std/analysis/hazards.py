@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,15 @@ class Touch:
     """The op of an atomic whose order among others of that op cannot show."""
     order: str = "relaxed"
 
+    @cached_property
+    def few(self) -> bool:
+        """Whether at most one thread makes it."""
+        return bool(np.count_nonzero(self.threads) <= 1)
+
+    @cached_property
+    def scope(self) -> str:
+        return scope_of(self.buffer)
+
 
 class Hazards:
     def __init__(
@@ -49,6 +59,7 @@ class Hazards:
         loops = find(launch.body, (tirx.For, tirx.While))
         self.changing = set(defined_in(loops))
         self._verdicts: dict[tuple, bool] = {}
+        self._reaches: dict[Touch, list[tuple[int, int]]] = {}
 
     def touches(self, node: Any, team: Team, threads: np.ndarray) -> list[Touch]:
         atomics = {call.args[0]: call for call in find(node, Call) if ops.ATOMIC.matches(call)}
@@ -72,15 +83,15 @@ class Hazards:
 
     def _conflict(self, first: Touch, second: Touch) -> bool:
         same_team = first.team[1:] == second.team[1:]
-        if same_team and np.count_nonzero(first.threads | second.threads) <= 1:
+        if same_team and first.few and second.few and np.count_nonzero(first.threads | second.threads) <= 1:
             return False
         fenced = first.order in ("acquire", "acq_rel", "seq_cst") or second.order in ("release", "acq_rel", "seq_cst")
-        if fenced and scope_of(first.buffer) == scope_of(second.buffer):
+        if fenced and first.scope == second.scope:
             return True
         if not (first.writes or second.writes):
             return False
         if not first.buffer.same_as(second.buffer):
-            if scope_of(first.buffer) == scope_of(second.buffer) == Scope.GLOBAL:
+            if first.scope == second.scope == Scope.GLOBAL:
                 return self.overlapping
             a, b = self.extents.get(first.buffer), self.extents.get(second.buffer)
             return a is not None and b is not None and a.start < b.stop and b.start < a.stop
@@ -88,6 +99,8 @@ class Hazards:
             return False
         if first.indices is None or second.indices is None or not same_team:
             return True
+        if any(a[1] < b[0] or b[1] < a[0] for a, b in zip(self._reach(first), self._reach(second))):
+            return False
         key = (
             tvm_ffi.StructuralKey([first.indices, second.indices]),
             first.threads.tobytes(),
@@ -96,6 +109,12 @@ class Hazards:
         if key not in self._verdicts:
             self._verdicts[key] = self._may_meet(first, second)
         return self._verdicts[key]
+
+    def _reach(self, touch: Touch) -> list[tuple[int, int]]:
+        """The range of each index, which tells most accesses apart at little cost."""
+        if touch not in self._reaches:
+            self._reaches[touch] = [self.facts.bounds(index) for index in touch.indices or ()]
+        return self._reaches[touch]
 
     def _may_meet(self, first: Touch, second: Touch) -> bool:
         """Whether two different threads might name one element. Each axis rules out some pairs of threads."""

@@ -30,6 +30,9 @@ from tl_passes_std.tree import allocations, bodies, header, rebuilt, walk
 
 _BARRIERS = (ops.SYNC_THREADS, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER)
 
+_MOST_PENDING = 64
+"""Accesses. Past this many a barrier is placed anyway, so that comparing them does not take quadratic time."""
+
 
 @dataclass
 class _Piece:
@@ -93,7 +96,9 @@ class _Placer:
         )
 
     def _append(self, piece: _Piece, part: _Piece, place: _Place, span: Span | None) -> None:
-        if self._conflicts(piece.last, part.first, place):
+        crowded = len(piece.last) > _MOST_PENDING and bool(part.first) and not place.divergent
+        crowded = crowded and all(touch.team.size == place.team.size for touch in piece.last + part.first)
+        if crowded or self._conflicts(piece.last, part.first, place):
             piece.code.append(ops.SYNC_THREADS.stmt(span=span))
             piece.last, piece.open = [], False
         piece.code += part.code

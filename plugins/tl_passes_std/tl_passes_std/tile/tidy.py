@@ -108,27 +108,25 @@ def _jumps(stmt: Stmt, kinds: tuple[type, ...] = (tirx.Break, tirx.Continue)) ->
 
 def _without_jumps(body: Stmt, skipped: Cell, on_return: list[Cell], on_break: list[Cell]) -> Stmt:
     """Each jump sets flags, and what it would have passed over runs only while `skipped` is clear."""
-    parts = statements(body)
-    out = []
-    for position, stmt in enumerate(parts):
-        span = stmt.span
+    runs: list[list[Stmt]] = [[]]
+    for stmt in statements(body):
         if isinstance(stmt, tirx.Break | tirx.Continue) or ops.RETURN.matches(stmt):
-            flags = (
-                [skipped]
-                if isinstance(stmt, tirx.Continue)
-                else on_break
-                if isinstance(stmt, tirx.Break)
-                else on_return
-            )
-            return sequence([*out, *(flag.set(_TRUE, span) for flag in flags)])
+            flags = {tirx.Continue: [skipped], tirx.Break: on_break}.get(type(stmt), on_return)
+            runs[-1] += [flag.set(_TRUE, stmt.span) for flag in flags]
+            break
         if isinstance(stmt, tirx.For | tirx.While):
-            out.append(_loop_without_jumps(stmt, on_return))
+            runs[-1].append(_loop_without_jumps(stmt, on_return))
         else:
-            out.append(map_bodies(stmt, lambda inner: _without_jumps(inner, skipped, on_return, on_break)))
-        if _jumps(stmt) and parts[position + 1 :]:
-            rest = _without_jumps(sequence(parts[position + 1 :]), skipped, on_return, on_break)
-            return sequence([*out, when(tirx.Not(skipped.value), rest, span)])
-    return sequence(out)
+            runs[-1].append(map_bodies(stmt, lambda inner: _without_jumps(inner, skipped, on_return, on_break)))
+        if _jumps(stmt):
+            runs.append([])
+    rest: list[Stmt] = []
+    for run in filter(None, runs[:0:-1]):
+        # Later runs go inside this one only if they might need its names, so that many jumps make no deep nest.
+        if any(isinstance(stmt, tirx.Bind | tirx.AllocBuffer) for stmt in run):
+            run, rest = run + rest, []
+        rest.insert(0, when(tirx.Not(skipped.value), sequence(run), run[0].span))
+    return sequence(runs[0] + rest)
 
 
 def _loop_without_jumps(loop: Stmt, on_return: list[Cell]) -> Stmt:
