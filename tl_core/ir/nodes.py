@@ -41,6 +41,8 @@ def const(value: float, dtype: str = "int32") -> Expr:
         return tirx.IntImm(dtype, (int(value) - low) % (high - low + 1) + low)
     if bits(dtype) <= 8 and not math.isnan(value):
         value = min(max(value, low), high)
+    if dtype.endswith("fnuz") and value < 0:  # TVM takes these types for unsigned
+        return tirx.Cast(dtype, const(value, "float32"))
     with np.errstate(over="ignore"):
         return tirx.FloatImm(dtype, float(np.array(float(value)).astype(dtype)))
 
