@@ -24,7 +24,8 @@ _MODULES = {"library": "torch", "by_hand": "cupy"}
 
 def select(names: tuple[str, ...]) -> tuple[list[str], list[str]]:
     """The cases to time, and those to compile cold."""
-    timed, cold = [], []
+    timed: list[str] = []
+    cold: list[str] = []
     for name in names or GROUPS:
         kind, _, pattern = name.partition(":")
         is_cold = kind == "cold"

@@ -138,7 +138,7 @@ def markdown(results: Results) -> str:
 def draw(results: Results, path: Path) -> bool:
     """Plot tl-core's speed against each peer, case by case. False if there is nothing to compare."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import FuncFormatter, NullFormatter
+    from matplotlib.ticker import FuncFormatter
 
     panels = {}
     for group, cases in results.sections().items():
@@ -164,7 +164,9 @@ def draw(results: Results, path: Path) -> bool:
         axes.axvspan(low, 1, color="#f1f1f1", zorder=0)
         axes.axvline(1, color="black", linewidth=0.8)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:g}×"))
-        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.minorticks_off()
+        if high < 4:
+            axes.set_xticks([tick for tick in (0.25, 0.5, 0.75, 0.9, 1, 1.1, 1.25, 1.5, 2, 3) if low < tick < high])
         axes.set_yticks(range(len(cases)), cases, fontsize=9)
         axes.grid(color="#dddddd", linewidth=0.6)
         axes.spines[["top", "right"]].set_visible(False)

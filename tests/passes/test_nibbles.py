@@ -95,6 +95,20 @@ def test_a_lone_store_leaves_its_neighbour_alone(target):
     same(flag, 0xD5)
 
 
+def test_a_tensor_is_updated_in_place_through_two_names(target):
+    @T.prim_func
+    def kernel(X: T.Tensor((2, 96), "int4"), Y: T.Tensor((2, 96), "int4"), offset: T.int64):
+        with T.Kernel(2, threads=32) as block:
+            for i in T.Parallel(47):
+                Y[block, i + offset] = -X[block, i + offset]
+
+    x = packed(2, 96)
+    expected = codes(x).astype("int32")
+    expected[:, 51:] = -expected[:, 51:] % 16
+    run(target, kernel, x, x, 51)
+    same(codes(x), expected)
+
+
 def test_fills_local_arrays_and_transposes(target):
     @T.prim_func
     def kernel(X: T.Tensor((32, 64), "int4"), Y: T.Tensor((64, 32), "int4"), Z: T.Tensor((2, 256), "float4_e2m1fn")):
