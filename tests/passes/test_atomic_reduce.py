@@ -198,3 +198,18 @@ def test_use_tma_is_only_a_wish_elsewhere(target):
     x, y = integers((3, 16, 128), "float16"), np.ones((13, 104), "float16")
     run(target, tile_atomics("add", "float16", 104), x, y)
     same(y, x.sum(0)[:13, :104] + 1)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_narrow_atomic_leaves_the_bits_beside_the_tensor_alone(target, start):
+    @T.prim_func
+    def kernel(Out: T.Tensor((5,), "float16")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(5):
+                T.atomic_add(Out[4 - i], 1)
+
+    backing = np.full(8, 0xFC01, np.uint16)  # a NaN, which any arithmetic would change
+    backing[start : start + 5] = 0
+    run(target, kernel, backing.view(np.float16)[start : start + 5])
+    same(backing, [0x3C00 if start <= n < start + 5 else 0xFC01 for n in range(8)])
+    assert "compare-and-swap" in explained(kernel)

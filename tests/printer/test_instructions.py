@@ -83,6 +83,7 @@ def test_every_op_and_record_of_a_target_compiles(thread_code, machine_code, tar
         *(ops.SHUFFLE(value, 1, dtype="float32", mode=mode, width=8) for mode in ("index", "xor", "up", "down")),
         *(ops.VOTE(holds, dtype="bool", mode=mode, width=8) for mode in ("any", "all", "ballot")),
         ops.BARRIER_ARRIVE(barrier),
+        thread_ops.ASYNC_HOLD(barrier),
         ops.ASSERT(holds, message="100% sure"),
         thread_ops.TENSOR_MAP_PREFETCH(handle),
         thread_ops.SYNC_ANY(holds, dtype="bool"),
@@ -150,7 +151,9 @@ def test_an_atomic_is_one_instruction(thread_code, machine_code, target, op, dty
     code = thread_code(target)
     part = nodes.region(code.tensor(np.zeros(256, dtype)), [code.thread * lanes], [lanes])
     code.add(ops.ATOMIC.stmt(part, tirx.Cast(dtype, code.thread), op=op, order="relaxed"))
-    (found,) = re.findall(r"\b(?:RED|ATOM|\w+_atomic_)\S*", machine_code(code, code.build(lower_atomics)))
+    (found,) = re.findall(
+        r"\b(?:RED|ATOM|\w+_atomic_)\S*", machine_code(code, code.build(lower_atomics, whole_words=[0]))
+    )
     assert found.startswith(instruction)
 
 

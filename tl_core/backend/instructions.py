@@ -115,3 +115,5 @@ class Atomic(Instruction):
     """`Scope.GLOBAL` or `Scope.SHARED`."""
     helper: Callable[[str, bool], Helper]
     """Given the memory order, and whether the previous value is wanted. It takes `ops.ATOMIC`'s arguments."""
+    rewrites_word: bool = False
+    """Whether it also applies a neutral update to the rest of the 32-bit word, which may change a NaN's bits."""

@@ -20,8 +20,9 @@ def untraced(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        dynamo = sys.modules.get("torch._dynamo")
-        return (dynamo.disable(function) if dynamo else function)(*args, **kwargs)
+        # Another thread may be halfway through importing it; then nothing is being traced yet.
+        disable = getattr(sys.modules.get("torch._dynamo"), "disable", None)
+        return (disable(function) if disable else function)(*args, **kwargs)
 
     return cast(Function, call)
 

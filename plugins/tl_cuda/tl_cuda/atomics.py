@@ -34,7 +34,7 @@ def records(arch: str) -> list[Atomic]:
         forms += [("add", "float32", lanes, Scope.GLOBAL) for lanes in (2, 4)]
         forms += [("add", dtype, lanes, Scope.GLOBAL) for dtype in _HALVES for lanes in (4, 8)]
         forms += [(op, dtype, n, Scope.GLOBAL) for op in ("max", "min") for dtype in _HALVES for n in (1, 2, 4, 8)]
-    return [Atomic(_name(*form), *form, partial(_helper, *form)) for form in forms]
+    return [Atomic(_name(*form), *form, partial(_helper, *form), _needs_partner(*form[1:])) for form in forms]
 
 
 def _name(op: str, dtype: str, lanes: int, scope: str) -> str:

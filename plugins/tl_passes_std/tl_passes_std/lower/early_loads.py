@@ -24,6 +24,7 @@ from tl_core.ir.nodes import (
     find,
     load,
     mutate,
+    rewrite,
     scope_of,
     sequence,
     statements,
@@ -110,6 +111,9 @@ class EarlyLoads:
                 arms = bodies(stmt)
                 if (known := self._early(condition)) is not None:
                     arms = [self._block(arm, [*conditions, test]) for arm, test in zip(arms, (known, tirx.Not(known)))]
+                else:
+                    self._spoil(stmt)
+                    arms = [rewrite(arm, TensorLoad, self._reuse) for arm in arms]
                 stmt = rebuilt(stmt, arms, condition)
             elif not bodies(stmt):
                 stmt = self._take(stmt, conditions)
@@ -119,10 +123,20 @@ class EarlyLoads:
                     and (known := self._early(stmt.value)) is not None
                 ):
                     self._names[stmt.var] = known
-            written = {tile for tile in effects_of(stmt).writes if scope_of(tile) == Scope.GLOBAL}
-            self._late |= self._tensors if written and self._overlapping else written
+            self._spoil(stmt)
             out.append(stmt)
         return sequence(out)
+
+    def _spoil(self, stmt: Stmt) -> None:
+        """From here on, what `stmt` writes must be read afresh."""
+        written = {tile for tile in effects_of(stmt).writes if scope_of(tile) == Scope.GLOBAL}
+        self._late |= self._tensors if written and self._overlapping else written
+
+    def _reuse(self, read: TensorLoad) -> Expr:
+        """The name of a load that every step makes anyway."""
+        value = self._early(read)
+        found = None if value is None else self.loads.get(tvm_ffi.StructuralKey(value))
+        return read if found is None else found.name
 
     def _take(self, node: object, conditions: list[Expr]) -> Expr:
         """`node` with names for the loads that it is sure to make when `conditions` hold."""

@@ -23,7 +23,7 @@ from tl_passes_std.marks import ASYNC, Team, is_scope
 from tl_passes_std.tree import Parallel, bodies, counted, defined_in, map_statements, walk
 
 _WIDEST = 16
-_BATCH_BYTES = 160
+_BATCH_BYTES = 192
 """What a thread may have on its way from global memory at once."""
 
 _MOST_UNROLLED_VECTORS = 16

@@ -8,7 +8,8 @@ from tvm.ir import Expr, TensorLoad, TensorRegion, Var
 from tvm.tirx import PrimFunc
 
 from tl_core.ir import thread_ops
-from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.dtypes import bits, dtype_of
+from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import (
     Scope,
@@ -63,5 +64,21 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     kinds = (tirx.AllocBuffer, tirx.BufferStore, TensorLoad, TensorRegion)
     body = rewrite(without(launch.body, lambda stmt: thread_ops.TOUCH.matches(stmt)), kinds, change)
     host = tuple(rewrite(bind, kinds, change) for bind in launch.host)
+    updated = {access.buffer for access in effects_of(launch.body).accesses if access.mode == "a"}
+    whole_words = [n for n, param in enumerate(func.params) if param in updated and _fills_whole_words(param, facts)]
     func = PrimFunc([flat.get(param, param) for param in func.params], func.body, func.ret_type, func.attrs, func.span)
-    return launch.into(func, body=body, host=host)
+    return launch.into(func, body=body, host=host, settings={**launch.settings, "whole_words": whole_words})
+
+
+def _fills_whole_words(tensor: Var, facts: Facts) -> bool:
+    """Whether each 32-bit word that holds some of the tensor holds nothing else."""
+    (*strides, last), step = strides_of(tensor) or [None], max(32 // bits(dtype_of(tensor)), 1)
+    if step == 1:
+        return True
+    runs = [*strides, *list(tensor.ty.shape)[-1:]]
+    return (
+        tensor.ty.data_alignment >= 4
+        and last is not None
+        and static(last) == 1
+        and all(facts.divisor(n) % step == 0 for n in runs)
+    )

@@ -109,6 +109,14 @@ class _Guards:
 
         return mutate(node, (TensorLoad, Call), visit)
 
+    def _implies(self, fact: Linear, form: Linear) -> bool:
+        """Whether `form` is negative where `fact` is: it is a multiple of that, plus too little to make up for it."""
+        scale = next((form.terms[key] // factor for key, factor in fact.terms.items() if key in form.terms), 0)
+        if scale <= 0:
+            return False
+        rest = Linear.of(form.build("int64"), fact.build("int64") * scale)
+        return self.facts.bounds(rest.build("int64"))[1] < scale
+
     def _inside(self, tensor: Var, indices: list[Expr], known: Known) -> Expr:
         if scope_of(tensor) != Scope.GLOBAL:
             return const(True, "bool")
@@ -118,6 +126,7 @@ class _Guards:
             for test in (tirx.GE(index, const(0, dtype_of(index))), tirx.LT(cast(index, dtype), cast(size, dtype))):
                 form = shortfall(test)
                 assert form is not None
-                if not any(fact.terms == form.terms and fact.constant >= form.constant for fact in known):
-                    tests.append(decided(test, self.facts))
+                test = decided(test, self.facts)
+                if static(test) is not None or not any(self._implies(fact, form) for fact in known):
+                    tests.append(test)
         return const(False, "bool") if any(static(test) == 0 for test in tests) else all_of(tests)

@@ -97,6 +97,8 @@ class _Method(NamedTuple):
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     records = {(r.op, r.dtype, r.lanes, r.scope): r for r in ctx.target.records(Atomic)}
+    confined = {key: record for key, record in records.items() if not record.rewrites_word}
+    whole_words = {func.params[int(position)] for position in Launch.of(func).settings.get("whole_words", ())}
     noted: set[tuple[int | None, str, str]] = set()
 
     def lower(stmt: tirx.Bind | tirx.Evaluate) -> Stmt:
@@ -113,7 +115,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         )
         seen = operands.pop() if "seen" in call.attrs else None
         update = _Update(op, order, part.source, start, lanes, tuple(operands), result is not None, span, seen)
-        method = _choose(update, records)
+        method = _choose(update, records if part.source in whole_words else confined)
         text = method.description + (f", {method.lanes} elements at once" if method.lanes > 1 else "")
         if (key := (span and span.line, op, text)) not in noted:
             noted.add(key)

@@ -99,9 +99,14 @@ def expand(func: PrimFunc, ctx: Context) -> PrimFunc:
             fence = thread_ops.ENGINE_FENCE.stmt(span=stmt.span) if call.attrs["fenced"] else None
             return sequence([call.attrs["ring"].acquire(stmt.span), fence])
         if (call := marks.RELEASE.match(stmt)) is not None:
-            # One lane speaks for its warp, so the others must be done with their own reads.
-            settle = ops.SYNC_WARP.stmt(span=stmt.span) if call.attrs["read_by_threads"] else None
-            return sequence([settle, call.attrs["ring"].release(team.thread % ctx.target.lanes, stmt.span)])
+            # One lane speaks for its warp, so all must be done reading, even as the copy engine sees it.
+            waits = (thread_ops.ENGINE_FENCE, ops.SYNC_WARP) if call.attrs["read_by_threads"] else ()
+            return sequence(
+                [
+                    *(op.stmt(span=stmt.span) for op in waits),
+                    call.attrs["ring"].release(team.thread % ctx.target.lanes, stmt.span),
+                ]
+            )
         return None
 
     return launch.into(func, body=map_teamwise(launch, change))

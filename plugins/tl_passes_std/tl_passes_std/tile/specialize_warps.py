@@ -227,7 +227,7 @@ class _Specializer:
             ):
                 out.append(stmt if is_parallel(stmt) else _rolled(map_bodies(stmt, self._consume)))
             for bundle, load in self.done.get(stmt, ()):
-                plain = any(not runs_in_background(reader) for each in bundle.loads for reader in each.readers)
+                plain = any(_read_by_threads(each) for each in bundle.loads)
                 attrs = {"ring": self.rings[bundle], "read_by_threads": plain}
                 out.append(marks.RELEASE.stmt(*map(whole, bundle.tiles), span=load.stmt.span, **attrs))
         return sequence(out)
@@ -271,6 +271,12 @@ class _Specializer:
 
         share = (self.walk.rank, 2) if halves and self.walk else (0, 1)
         return self.engine.each_box(halves or self.transfers[load.stmt], move, span, share)
+
+
+def _read_by_threads(load: TileLoad) -> bool:
+    readers = list(load.readers)
+    operands = {arg for call in find(readers, Call) if runs_in_background(call) for arg in call.args[:2]}
+    return any(a.buffer.same_as(load.tile) and a.node not in operands for a in effects_of(readers).accesses)
 
 
 def _rolled(stmt: Stmt) -> Stmt:
