@@ -47,7 +47,12 @@ def coalesced(nest: Parallel, threads: int, target: Target, facts: Facts, may_re
     # What all rows have in common is loaded least often if each thread has the same few columns of them all.
     rows = {var for other, var in enumerate(nest.vars) if other != axis and nest.extents[other] > 1}
     common = any(access.mode == "r" and not mentions(_indices(access), rows) for access in along)
-    return spread(nest.extents, threads, axis, min(width, _WIDEST), threads if common else target.lanes, may_replicate)
+    abreast = threads if common else target.lanes
+    # Threads that walk down a shared tile's columns must not outnumber the runs that a swizzle can tell apart.
+    for access in accesses:
+        if scope_of(access.buffer) == Scope.SHARED and any(a is access and other != axis for a, other in walks):
+            abreast = target.banks * 4 // target.vector_bytes
+    return spread(nest.extents, threads, axis, min(width, _WIDEST), abreast, may_replicate)
 
 
 def _indices(access: Access) -> list:

@@ -6,10 +6,9 @@ assumption, and the symbols become parameters. For a wide call, index arithmetic
 
 import math
 
-import tvm_ffi
 from tvm import tirx
-from tvm.ir import Expr, TensorLoad, TensorRegion, Var
-from tvm.tirx import PrimFunc, Stmt
+from tvm.ir import Expr, Var
+from tvm.tirx import PrimFunc
 
 from tl_core.ir import ops
 from tl_core.ir.dtypes import bits, dtype_of, itemsize
@@ -19,25 +18,16 @@ from tl_core.ir.nodes import (
     buffer,
     cast,
     expr,
-    extents_of,
     find,
     is_buffer,
-    load,
-    region,
-    rewrite,
-    scope_of,
     sequence,
-    starts_of,
     static,
-    store,
     strides_of,
     substitute,
 )
-from tl_core.ir.op import with_args
 from tl_core.pipeline import Context
 from tl_core.pipeline.variant import ALIGNMENT, NARROW_LIMIT
-from tl_passes_std.analysis.conditions import COMPARISONS
-from tl_passes_std.analysis.facts import is_arithmetic
+from tl_passes_std.normalize.widen import Widener
 from tl_passes_std.tree import defined_in
 
 
@@ -63,7 +53,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         alignment = ALIGNMENT if regular else itemsize(dtype)
         bound[tensor] = buffer(tensor.name, list(tensor.ty.shape), dtype, Scope.GLOBAL, strides, alignment)
 
-    body = sequence([*promises, substitute(_Widener(launch.body).run() if wide else launch.body, bound)])
+    body = sequence([*promises, substitute(Widener(launch.body).run() if wide else launch.body, bound)])
     params = [bound.get(param, param) for param in func.params]
     mentioned = find([[list(t.ty.shape), list(t.ty.strides)] for t in tensors.values()] + [func.body], Var)
     known = {*func.params, *defined_in(func.body)}
@@ -92,58 +82,3 @@ def _static_reach(tensor: Var) -> int:
     if not len(tensor.ty.strides):
         return math.prod(sizes)
     return max(sum((size - 1) * abs(static(step) or 0) for size, step in zip(sizes, tensor.ty.strides)), *sizes)
-
-
-_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod, tirx.Min, tirx.Max)
-
-
-class _Widener:
-    """Moves to 64 bits the arithmetic that leads to a global index, or compares such indices.
-
-    The leaves are widened, not the results, and a named 32-bit value gets a wide twin beside it.
-    """
-
-    def __init__(self, body: Stmt) -> None:
-        self.body = body
-        self.values = {bind.var: bind.value for bind in find(body, tirx.Bind)}
-        self.twins: dict[Var, tirx.Bind] = {}
-
-    def run(self) -> Stmt:
-        kinds = (TensorLoad, tirx.BufferStore, TensorRegion, tirx.Cast, *COMPARISONS)
-        body = rewrite(self.body, kinds, self._use)
-        return rewrite(body, tirx.Bind, lambda bind: sequence([bind, self.twins.get(bind.var)]))
-
-    def _use(self, node: tvm_ffi.Object) -> tvm_ffi.Object:
-        if isinstance(node, COMPARISONS):
-            narrow = dtype_of(node.a) == "int32" and is_arithmetic(node)
-            return type(node)(self._widen(node.a), self._widen(node.b)) if narrow else node
-        if isinstance(node, tirx.Cast):
-            named = isinstance(node.value, Var) and (dtype_of(node.value), dtype_of(node)) == ("int32", "int64")
-            return self._widen(node.value) if named else node
-        tensor = node.buffer if isinstance(node, tirx.BufferStore) else node.source
-        if scope_of(tensor) != Scope.GLOBAL:
-            return node
-        if isinstance(node, TensorRegion):
-            return region(tensor, [self._widen(start) for start in starts_of(node)], extents_of(node))
-        indices = [self._widen(index) for index in node.indices]
-        return load(tensor, indices) if isinstance(node, TensorLoad) else store(tensor, indices, node.value, node.span)
-
-    def _widen(self, value: Expr) -> Expr:
-        if dtype_of(value) != "int32":
-            return value
-        if isinstance(value, _ARITHMETIC):
-            return type(value)(self._widen(value.a), self._widen(value.b))
-        if ops.IF_THEN_ELSE.matches(value):
-            condition, *sides = value.args
-            return with_args(value, [self._wide_uses(condition), *map(self._widen, sides)], "int64")
-        if isinstance(value, tirx.Cast) and dtype_of(value.value) == "int64":
-            return value.value
-        if isinstance(value, Var) and isinstance(named := self.values.get(value), (*_ARITHMETIC, Var)):
-            if value not in self.twins:
-                twin = Var(value.name, "int64")
-                self.twins[value] = tirx.Bind(twin, self._widen(self._wide_uses(named)))
-            return self.twins[value].var
-        return cast(value, "int64")
-
-    def _wide_uses(self, value: Expr) -> Expr:
-        return rewrite(value, (TensorLoad, *COMPARISONS), self._use)
