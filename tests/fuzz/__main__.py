@@ -1,6 +1,7 @@
 """Runs random tile programs on some targets, and compares the results with the interpreter's."""
 
 import argparse
+import contextlib
 import itertools
 import os
 import sys
@@ -85,7 +86,7 @@ def warm_up():
 def main():
     args, start = parse(), time.monotonic()
     runs, reached, failures = Counter(), Counter(), Counter()
-    with tempfile.TemporaryDirectory(prefix="tl-fuzz-") as cache:
+    with tempfile.TemporaryDirectory(prefix="tl-fuzz-") as cache, contextlib.suppress(KeyboardInterrupt):
         os.environ.setdefault("TL_CACHE_DIR", cache)  # the fast paths of a cached kernel are not counted
         warm_up()
         for (name, text, targets), found in outcomes(args, cases(args), args.jobs):

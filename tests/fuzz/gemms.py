@@ -1,4 +1,4 @@
-"""Matrix products: alone, in pipelined loops, chained as in attention, and scheduled by hand."""
+"""Matrix products: alone, in pipelined loops, and chained as in attention."""
 
 import math
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from tests.fuzz import tile_ops
 from tests.fuzz.tile_ops import new_tile, over
 from tests.fuzz.values import as_int, condition, value, within
-from tests.fuzz.writer import EXACT, Value, holds
+from tests.fuzz.writer import EXACT, Value
 
 # fmt: off
 _OPERANDS = [
@@ -16,7 +16,7 @@ _OPERANDS = [
 # fmt: on
 
 
-def _accumulator(w, operand, most):
+def accumulator(w, operand, most):
     if "int" in operand:
         return w.dtype(-most, most, [*["int32"] * 8, "int64", "int16", "float32"])
     return "float64" if operand == "float64" else w.dtype(-most, most, [*["float32"] * 10, "float16", "bfloat16"])
@@ -32,7 +32,7 @@ def _sizes(w):
     return w.pick(5, 1, 17, 33, 16), w.pick(3, 1, 9, 20, 32), w.pick(7, 1, 4, 18, 40)
 
 
-def _settings(w, transpose_a, transpose_b, clear=False):
+def settings(w, transpose_a, transpose_b, clear=False):
     policy = w.pick("Square", "FullRow", "Square", "FullCol")
     given = {"transpose_A": transpose_a, "transpose_B": transpose_b, "clear_accum": clear}
     return "".join(f", {key}={flag}" for key, flag in given.items() if flag) + f", policy=T.GemmWarpPolicy.{policy}"
@@ -59,7 +59,7 @@ def _operand(w, shape, dtype, scope):
 
 def _sums(w, shape, operand, most, scope="fragment"):
     """An accumulator that starts small, and may grow by `most`."""
-    dtype = _accumulator(w, operand, most + 3)
+    dtype = accumulator(w, operand, most + 3)
     if w.chance(0.6):
         tile = w.allocate(scope, shape, dtype, 0, 0)
         w.emit(f"T.clear({tile.name})")
@@ -80,7 +80,7 @@ def gemm(w):
         b = _operand(w, (n, k) if flips[1] else (k, n), dtype, w.pick(*["shared"] * 6, "fragment", "global"))
         clear = w.pick(False, False, True, f"{w.pick(*w.scalars)} % 2 == 0")
         sums = c.name if parts == 1 else c.part([0, f"{w.pick(*w.scalars)} % 2 * {n}"], (m, n))
-        w.emit(f"T.gemm({a}, {b}, {sums}{_settings(w, *flips, clear)})")
+        w.emit(f"T.gemm({a}, {b}, {sums}{settings(w, *flips, clear)})")
         flips = flips if w.chance(0.5) else flips[::-1]
     w.tiles.append(c)
 
@@ -147,7 +147,7 @@ def _meanwhile(w, other_work, *visible, chance=0.15):
                 tile.writable = True
 
 
-def _deliver(w, tile):
+def deliver(w, tile):
     """The usual ends of an accumulator."""
     kind = w.between(0, 5)
     if kind < 2 and math.prod(tile.shape) <= 8192:
@@ -189,7 +189,7 @@ def matmul(w, other_work):
                 _load(w, b, [column, step] if flips[1] else [step, column])
             _meanwhile(w, other_work, a, b, c)
             clear = f"{step} == 0" if w.chance(0.1) else False
-            w.emit(f"T.gemm({a.name}, {b.name}, {c.name}{_settings(w, *flips, clear)})")
+            w.emit(f"T.gemm({a.name}, {b.name}, {c.name}{settings(w, *flips, clear)})")
         _meanwhile(w, other_work, a, b, c)
         if fed_back:
             w.tiles.append(c)
@@ -201,7 +201,7 @@ def matmul(w, other_work):
         b.unread = True
         w.tiles.append(b)
     c.unread = True
-    _deliver(w, c)
+    deliver(w, c)
 
 
 def attention(w, other_work):
@@ -234,7 +234,7 @@ def attention(w, other_work):
                 w.emit(f"{score.at([i, j])} = T.if_then_else({sides})")
         elif not (clear := mask == 3):
             w.emit(f"T.clear({score.name})")
-        w.emit(f"T.gemm({q.name}, {keys.name}, {score.name}{_settings(w, False, True, clear)})")
+        w.emit(f"T.gemm({q.name}, {keys.name}, {score.name}{settings(w, False, True, clear)})")
         if w.chance(0.2):
             with over(w, (m, n)) as (i, j):
                 test = f"{step} * {n} + {j} <= {block} * {m} + {i} + {w.pick(*w.scalars)}"
@@ -252,11 +252,11 @@ def attention(w, other_work):
                 w.emit(f"{out.at([i, j])} *= {within(w, as_int(peak.read([i])), -1, 1)}")
         if not early:
             _load(w, items, [head, step] if flip else [step, head])
-        w.emit(f"T.gemm({weight.name}, {items.name}, {out.name}{_settings(w, False, flip)})")
+        w.emit(f"T.gemm({weight.name}, {items.name}, {out.name}{settings(w, False, flip)})")
         _meanwhile(w, other_work, weight, items, out, chance=0.05)
     peak.unread = out.unread = True
     w.tiles += [peak, mass]
-    _deliver(w, out)
+    deliver(w, out)
 
 
 def stream(w, other_work):
@@ -287,53 +287,3 @@ def stream(w, other_work):
         _meanwhile(w, other_work, carried, chance=0.4)
     carried.unread = True
     w.tiles.append(carried)
-
-
-def by_hand(w, other_work):
-    """A producer group and one or two consumer groups, which pass tiles through a ring."""
-    groups, slots, most = w.threads // 128 - 1, w.between(1, 3), w.pick(4, 1, 2, 7)
-    dtype, (n, k) = w.pick("float16", "bfloat16", "int8"), (w.pick(32, 16, 64, 24), w.pick(32, 64, 16))
-    m, (column, row), flip = w.pick(64, 64, 32) * groups, (*w.blocks, None)[:2], w.chance(0.6)
-    shapes = (m, k), ((n, k) if flip else (k, n))
-    ring_a, ring_b = (w.allocate("shared", (slots, *shape), dtype, -3, 3).name for shape in shapes)
-    full, empty, first = w.name("full"), w.name("empty"), w.pick(0, groups)
-    w.emit(f"{full} = T.alloc_barrier({[128] * slots})")
-    w.emit(f"{empty} = T.alloc_barrier({[128 * groups] * slots})")
-    consumers = [group for group in range(groups + 1) if group != first]
-    teams = [consumers] if w.chance(0.5) else [[group] for group in consumers]
-    rows, most_sum = m // len(teams), 9 * k * most
-    sums = [w.allocate("fragment", (rows, n), _accumulator(w, dtype, most_sum), -most_sum, most_sum) for _ in teams]
-    cleared, stored = w.chance(0.4), w.chance(0.7)
-    for tile in sums * cleared:
-        w.emit(f"T.clear({tile.name})")
-    step = Value(w.name("k"), 0, most - 1)
-    slot, lap = f"{step} % {slots}", f"{step} // {slots} % 2"
-    with w.block(f"with T.ws({first}):"), w.block(f"for {step} in T.serial({most}):"):
-        w.emit(f"T.barrier_wait({empty}[{slot}], ({lap}) ^ 1)")
-        for ring, shape, along in zip((ring_a, ring_b), shapes, ([row, step], [column, step][:: 1 if flip else -1])):
-            text = f"{w.window(shape, dtype, -3, 3, along=along).part()}, {ring}[{slot}, :, :]"
-            w.emit(f"T.tma_copy({text}, barrier={full}[{slot}])" if w.chance(0.8) else f"T.copy({text})")
-        w.emit(f"T.barrier_arrive({full}[{slot}])")
-    for number, (team, tile) in enumerate(zip(teams, sums)):
-        with w.block(f"with T.ws({', '.join(map(str, team))}):"):
-            if not cleared:
-                w.emit(f"T.clear({tile.name})")
-            with w.block(f"for {step} in T.serial({most}):"):
-                w.emit(f"T.barrier_wait({full}[{slot}], {lap})")
-                a = f"{ring_a}[{slot}, {number * rows} : {(number + 1) * rows}, :]"
-                op = w.pick("gemm", "wgmma_gemm")
-                w.emit(f"T.{op}({a}, {ring_b}[{slot}, :, :], {tile.name}{_settings(w, False, flip)})")
-                if op != "gemm":
-                    w.emit("T.wait_wgmma(0)")
-                w.emit(f"T.barrier_arrive({empty}[{slot}])")
-            if stored:
-                with w.block("if True:"):
-                    w.tiles = [tile]
-                    if w.chance(0.5) and holds("float32", -most_sum * n, most_sum * n):
-                        w.pick(tile_ops.reduce, tile_ops.parallel, tile_ops.tile_atomic)(w)
-                    _deliver(w, tile)
-                    w.observe([tile])
-    if not stored:
-        w.emit("T.sync_threads()")
-        w.tiles += sums
-        other_work(w)

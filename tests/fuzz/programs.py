@@ -2,7 +2,7 @@
 
 from hypothesis import strategies
 
-from tests.fuzz import gemms, threads, tile_ops
+from tests.fuzz import by_hand, gemms, threads, tile_ops
 from tests.fuzz.values import as_int, condition, value, within
 from tests.fuzz.writer import Value, Writer
 
@@ -141,8 +141,8 @@ def generate(random, statements=None, barriers=True):
     """
     dice = Writer(random, (), 1, 0)
     centre = dice.pick(None, None, gemms.matmul, None, gemms.attention, None, gemms.matmul, None, gemms.attention, None)
-    centre = gemms.by_hand if dice.chance(0.06) and barriers else centre
-    if centre is gemms.by_hand:
+    centre = dice.pick(by_hand.specialised, by_hand.prefetching) if dice.chance(0.12) and barriers else centre
+    if centre is by_hand.specialised:
         size = dice.pick(256, 384)
     elif centre and dice.chance(0.8):
         size = dice.pick(128, 128, 256, 256, 384)
@@ -153,7 +153,12 @@ def generate(random, statements=None, barriers=True):
         w.ragged, w.irregular = 0.05, 0
     if len(w.blocks) > 1 and w.chance(0.2):
         w.emit(f'T.use_swizzle({w.between(1, 4)}, order="{w.pick("row", "col")}")')
-    if centre is gemms.by_hand:
+    if centre in (by_hand.specialised, by_hand.prefetching):
+        if w.chance(0.4):
+            tile_ops.declare(w)
+            tile_ops.parallel(w)
+            w.observe(w.tiles)
+            w.tiles = []
         centre(w, statement)
     elif centre:
         if w.chance(0.25):

@@ -221,3 +221,28 @@ def test_a_float8_without_negative_zero_takes_negative_constants(target, dtype):
 
     run(target, program, y := np.zeros(32, dtype))
     same(y, -1.5)
+
+
+def test_warp_groups_are_ordered_against_the_block_and_themselves(target, by_hand):
+    @T.prim_func
+    def program(X: T.Tensor((3, 32, 32), "int32"), Y: T.Tensor((3, 32, 32), "int32")):
+        with T.Kernel(1, threads=256):
+            early, own, loaded = (T.alloc_shared((32, 32), "int32") for _ in range(3))
+            started, full = T.alloc_barrier(128), T.alloc_barrier(1)
+            T.copy(X[0, :, :], early)
+            if T.get_thread_binding() == 37:
+                T.barrier_wait(started, 0)
+                T.tma_copy(X[1, :, :], loaded, barrier=full)
+                T.barrier_arrive(full)
+            with T.ws(1):
+                T.transpose(early, Y[0, :, :])
+                T.barrier_arrive(started)
+                T.barrier_wait(full, 0)
+                T.copy(loaded, Y[1, :, :])
+                T.copy(X[2, :, :], own)
+            with T.ws(1):
+                T.transpose(own, Y[2, :, :])
+
+    x, y = integers((3, 32, 32), "int32", 0, 999), np.zeros((3, 32, 32), "int32")
+    run(target, program, x, y)
+    same(y, [x[0].T, x[1], x[2].T])

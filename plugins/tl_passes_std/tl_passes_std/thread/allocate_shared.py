@@ -3,13 +3,14 @@
 import math
 
 from tvm import tirx
-from tvm.ir import Var
+from tvm.ir import Call, Var
 from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.errors import CompileError
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, find, shape_of, statements, variables
+from tl_core.ir.thread_ops import BULK_LOAD
 from tl_core.pipeline import Context, Retry
 from tl_passes_std.marks import STEPS, TEAM, is_scope
 from tl_passes_std.tile.slots import MAX_STAGES
@@ -88,6 +89,9 @@ def _lifetimes(body: Stmt, tiles: dict[Var, tirx.AllocBuffer]) -> dict[Var, tupl
 
     teams = [stmt for stmt in find(body, tirx.AttrStmt) if is_scope(stmt, TEAM) and allocations(stmt, Scope.SHARED)]
     visit(body)
+    # Barrier placement does not see the copy engine's writes, so their tiles share memory with nothing.
+    for load in filter(BULK_LOAD.matches, find(body, Call)):
+        extend(load.args[0].source, 0, math.inf)
     return lives
 
 

@@ -7,6 +7,7 @@ from tvm.ir import Call, Expr, Var
 from tvm.tirx import PrimFunc, Stmt
 from tvm_ffi import structural_equal
 
+from tl_core.errors import CompileError
 from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
@@ -23,14 +24,22 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch, facts = Launch.of(func), Facts(func)
     # Teams take the highest numbers, and leave the low ones to the program.
     numbers: dict[tuple[int, int], int] = {}
+    named = (call for call in find(launch.body, Call) if ops.NAMED_SYNC.matches(call) or ops.NAMED_ARRIVE.matches(call))
+    taken = {static(call.args[0]) for call in named}
+    free = [number for number in range(ctx.target.named_barriers - 1, 0, -1) if number not in taken]
 
     def within_team(stmt: Stmt, team: Team) -> Stmt | None:
         if not ops.SYNC_THREADS.matches(stmt) or team.size == launch.threads:
             return None
+        if team.size == 1:
+            return sequence([])
         if team.size == ctx.target.lanes:
             return ops.SYNC_WARP.stmt(span=stmt.span)
-        number = numbers.setdefault((team.first, team.size), ctx.target.named_barriers - 1 - len(numbers))
-        return ops.NAMED_SYNC.stmt(number, team.size, span=stmt.span)
+        position = numbers.setdefault((team.first, team.size), len(numbers))
+        if position >= len(free):
+            problem = "these warps need a numbered barrier to work together, and none is left"
+            raise CompileError(problem, stmt.span, "Use fewer numbered barriers, or fewer groups of warps.")
+        return ops.NAMED_SYNC.stmt(free[position], team.size, span=stmt.span)
 
     def truncating(node: tirx.FloorDiv | tirx.FloorMod) -> Expr:
         """Rounding down costs extra only where a side may be negative."""

@@ -26,7 +26,7 @@ from tl_passes_std.divergence import converge
 from tl_passes_std.marks import ASYNC, STEPS, TEAM, Team, is_scope
 from tl_passes_std.thread.allocate_shared import size_of
 from tl_passes_std.tile.slots import NO_PRODUCER
-from tl_passes_std.tree import allocations, bodies, header, rebuilt, walk
+from tl_passes_std.tree import allocations, bodies, header, rebuilt, team_around, walk
 
 _BARRIERS = (ops.SYNC_THREADS, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER)
 
@@ -64,12 +64,24 @@ def _is_barrier(stmt: Stmt) -> bool:
     return op_of(stmt) in _BARRIERS
 
 
+def _returning_teams(launch: Launch) -> set[Stmt]:
+    """The code of those teams whose threads may work in a team again afterwards."""
+    found, later = set(), np.zeros(launch.threads, bool)
+    for stmt, around in reversed([(stmt, around) for stmt, around in walk(launch.body) if is_scope(stmt, TEAM)]):
+        _, size, first = team_around(launch, (stmt,))
+        if later[first : first + size].any() or any(isinstance(outer, tirx.For | tirx.While) for outer in around):
+            found.add(stmt)
+        later[first : first + size] = True
+    return found
+
+
 class _Placer:
     def __init__(self, func: PrimFunc, launch: Launch, ctx: Context) -> None:
         self.uniformity, self.specialized = Uniformity(launch), launch.settings.get("specialized")
         tiles = allocations(launch.body, Scope.SHARED)
         extents = {t: range(s.annotations["offset"], s.annotations["offset"] + size_of(s)) for t, s in tiles.items()}
         self.hazards = Hazards(launch, Facts(func), self.uniformity, extents, ctx.variant.overlapping)
+        self.returning = _returning_teams(launch)
         self.read_by_engine: set[Var] = set()
         for call in find(launch.body, Call):
             if thread_ops.BULK_STORE.matches(call) or (thread_ops.TOUCH.matches(call) and "engine" in call.attrs):
@@ -77,11 +89,25 @@ class _Placer:
 
     def block(self, body: Stmt, place: _Place) -> _Piece:
         piece = _Piece()
+        teams: _Piece | None = None
         for stmt in statements(body):
             for part in self._pieces(stmt, place):
+                # Teams may wait for each other, so a barrier goes before all of their branches or after them.
+                apart = part.open and all(touch.team.size != place.team.size for touch in part.first)
+                if apart and not is_exit(stmt) and (teams or picks_team(stmt)):
+                    teams = teams or _Piece()
+                    teams.code += part.code
+                    teams.first += part.first
+                    teams.last += part.last
+                    continue
+                if teams:
+                    self._append(piece, teams, place, teams.code[0].span)
+                    teams = None
                 self._append(piece, part, place, stmt.span)
             if is_exit(stmt):
                 piece.leaving += piece.last
+        if teams:
+            self._append(piece, teams, place, teams.code[0].span)
         return piece
 
     def _conflicts(self, earlier: list[Touch], later: list[Touch], place: _Place) -> bool:
@@ -117,6 +143,8 @@ class _Placer:
                     raise Retry({NO_PRODUCER: True})
                 problem = "threads of one warp group take different paths around work that they must do together"
                 raise CompileError(problem, stmt.span, "Make the condition the same for the whole group.")
+            if inner.last and stmt in self.returning:
+                inner.code.append(ops.SYNC_THREADS.stmt(span=stmt.span))
             everything = self.hazards.touches(stmt.body, team, np.ones(team.size, bool))
             return [_Piece([rebuilt(stmt, [sequence(inner.code)])], everything, everything)]
         if bodies(stmt) and not isinstance(stmt, tirx.AttrStmt):

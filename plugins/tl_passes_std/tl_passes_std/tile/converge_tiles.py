@@ -15,7 +15,7 @@ from tl_core.errors import CompileError
 from tl_core.ir import ops
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import Scope, scope_of
+from tl_core.ir.nodes import Scope, scope_of, sequence
 from tl_core.ir.op import op_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.uniformity import Uniformity
@@ -48,6 +48,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
             return stmt
         chosen = takers(stmt, team)
         both_taken = chosen is not None and chosen.any() and (len(bodies(stmt)) == 1 or not chosen.all())
+        if used & HAND_SCHEDULING:
+            stmt = map_statements(stmt, _between_barriers)
         return converge(stmt, is_collective, agreement, bool(both_taken))
 
     settings = {**launch.settings, "cooperative": True} if ops.SYNC_GRID in used else launch.settings
@@ -59,6 +61,14 @@ def _check_supported(stmt: Stmt, target: Target) -> None:
     if op is not None and (op in HAND_SCHEDULING or op is ops.SYNC_GRID) and not target.has(op):
         problem = f"{target.name} has nothing that does the work of {op.name.removeprefix('tl.')}"
         raise CompileError(problem, stmt.span, "Write the loop with T.Pipelined, or use several launches.")
+
+
+def _between_barriers(stmt: Stmt) -> Stmt | None:
+    """The running threads wait and arrive for the others too, which do a share of this work."""
+    if not is_collective(stmt) or op_of(stmt) in (ops.SYNC_THREADS, ops.SYNC_GRID):
+        return None
+    barrier = ops.SYNC_THREADS.stmt(span=stmt.span)
+    return sequence([barrier, stmt, barrier])
 
 
 def _own_work(stmt: Stmt) -> Stmt | None:

@@ -63,7 +63,7 @@ def with_teams(launch: Launch, lanes: int) -> Stmt:
             first, size = int(members.argmax()), int(members.sum())
             if (nested := split(arm, members)) is not None:
                 arms.append(nested)
-            elif size and members[first : first + size].all() and not (first % lanes or size % lanes):
+            elif _is_run(members, lanes) or (size == 1 and _only_starts_copies(arm)):
                 arm = _with_group_numbers(visit(arm, members), block.thread, np.flatnonzero(members))
                 arms.append(block.subteam(first, size, arm, stmt.span))
             elif holds_collective(arm):
@@ -73,6 +73,17 @@ def with_teams(launch: Launch, lanes: int) -> Stmt:
         return rebuilt(stmt, arms)
 
     return _with_loans(launch, visit(launch.body, np.ones(launch.threads, bool)))
+
+
+def _is_run(members: np.ndarray, lanes: int) -> bool:
+    first, size = int(members.argmax()), int(members.sum())
+    return bool(size and members[first : first + size].all() and not (first % lanes or size % lanes))
+
+
+def _only_starts_copies(arm: Stmt) -> bool:
+    """Whether all its tile ops are copies that name a barrier, which one elected thread can do alone."""
+    found = [stmt for stmt, _ in walk(arm) if is_collective(stmt)]
+    return bool(found) and all(ops.COPY.matches(stmt) and len(stmt.value.args) == 3 for stmt in found)
 
 
 def _with_group_numbers(body: Stmt, thread: Var, members: np.ndarray) -> Stmt:
