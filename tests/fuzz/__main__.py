@@ -1,22 +1,20 @@
 """Runs random tile programs on some targets, and compares the results with the interpreter's."""
 
 import argparse
-import contextlib
 import itertools
 import os
 import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from random import Random
 
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-from tests.fuzz.checking import FAST_PATHS, TOO_LARGE, Outcome, check, has_barriers
+from tests.fuzz.checking import FAST_PATHS, TOO_LARGE, Outcome, check_case, has_barriers
 from tests.fuzz.programs import generate
 from tests.fuzz.shrinking import shrink
-from tests.fuzz.workers import results
+from tests.fuzz.workers import Workers
 
 SIMULATORS = "sim:sm_90,sim:sm_80,sim:gfx942,sim:sm_90,sim:gfx90a"
 """Hopper has the most paths, and so takes two turns."""
@@ -49,21 +47,20 @@ def cases(args):
         yield f"program_{number}", generate(Random(number), barriers=all(map(has_barriers, chosen))), chosen
 
 
-def outcomes(args, tasks, jobs):
-    def work(task):
-        return check(*task[1:], counting=True)
-
-    def spoils(found):
-        return any(outcome.problem.startswith("DeviceError") for outcome in found)
-
-    for task, found in results(work, tasks, jobs, args.patience, spoils):
+def outcomes(workers, tasks):
+    for task, found in workers.results(tasks):
         yield task, [Outcome(found, found)] * len(task[2]) if isinstance(found, str) else found
 
 
-def report(args, name, text, target, outcome):
+def spoils(found):
+    """After a fault on a GPU, the process cannot use it again."""
+    return any(outcome.problem.startswith("DeviceError") for outcome in found)
+
+
+def report(args, spare, name, text, target, outcome):
     def still_fails(trial):
         nonlocal outcome
-        ((_, (found,)),) = outcomes(args, [(name, trial, [target])], 1)
+        ((_, (found,)),) = outcomes(spare, [(name, trial, [target])])
         outcome = found if found.kind == outcome.kind else outcome
         return found is outcome
 
@@ -76,26 +73,23 @@ def report(args, name, text, target, outcome):
         print(text, flush=True)
 
 
-def warm_up():
-    """Imports the compiler once, for all workers. Nothing here may open a GPU, since they are forked."""
-    import tl_passes_std.passes  # noqa: F401
-
-    check(generate(Random(0)), [])
-
-
 def main():
     args, start = parse(), time.monotonic()
     runs, reached, failures = Counter(), Counter(), Counter()
-    with tempfile.TemporaryDirectory(prefix="tl-fuzz-") as cache, contextlib.suppress(KeyboardInterrupt):
-        os.environ.setdefault("TL_CACHE_DIR", cache)  # the fast paths of a cached kernel are not counted
-        warm_up()
-        for (name, text, targets), found in outcomes(args, cases(args), args.jobs):
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        # The fast paths of a cached kernel are not counted.
+        os.environ.setdefault("TL_CACHE_DIR", stack.enter_context(tempfile.TemporaryDirectory(prefix="tl-fuzz-")))
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        workers, spare = (
+            stack.enter_context(closing(Workers(check_case, jobs, args.patience, spoils))) for jobs in (args.jobs, 1)
+        )
+        for (name, text, targets), found in outcomes(workers, cases(args)):
             for target, outcome in zip(targets, found):
                 runs[target] += 1
                 reached.update(outcome.reached)
                 if outcome.problem:
                     failures[outcome.kind] += 1
-                    report(args, name, text, target, outcome)
+                    report(args, spare, name, text, target, outcome)
     where = ", ".join(f"{count} on {target}" for target, count in runs.items())
     print(f"\n{runs.total()} runs in {time.monotonic() - start:.0f} s: {where}")
     for name in FAST_PATHS:

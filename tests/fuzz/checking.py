@@ -135,6 +135,11 @@ def check(text, targets, counting=False):
     return [_check_on(module, target, wanted, listener() if counting else _Listener()) for target in targets]
 
 
+def check_case(case):
+    """A worker's task: (name, text, targets)."""
+    return check(*case[1:], counting=True)
+
+
 def _check_on(module, target, wanted, heard):
     heard.lines = []
     try:

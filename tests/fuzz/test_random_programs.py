@@ -1,9 +1,8 @@
 """A seeded slice of what `python -m tests.fuzz` does, and proof that it would notice a fault."""
 
-import os
 import subprocess
 import sys
-import time
+from contextlib import closing
 from itertools import islice
 from random import Random
 
@@ -17,7 +16,7 @@ import tl_core
 from tests.fuzz.checking import check, has_barriers
 from tests.fuzz.programs import generate, programs
 from tests.fuzz.shrinking import shrink
-from tests.fuzz.workers import results
+from tests.fuzz.workers import Workers
 from tests.pages import ROOT
 from tl_core.ir import thread_ops
 from tl_core.ir.nodes import const
@@ -92,16 +91,10 @@ def test_shrinking_keeps_what_matters():
 
 
 def test_a_crash_or_a_hang_costs_one_case():
-    def work(task):
-        return os._exit(3) if task == "crash" else time.sleep(60) if task == "hang" else [task]
-
-    found = dict(results(work, ["first", "crash", "hang", "last"], 2, patience=2, spoils=lambda _: False))
-    assert found == {
-        "first": ["first"],
-        "crash": "the process died with status 3",
-        "hang": "no answer in 2 s",
-        "last": ["last"],
-    }
+    tasks = ["[1]", "__import__('os')._exit(3)", "__import__('time').sleep(60)", "[2]"]
+    with closing(Workers(eval, 2, patience=2, spoils=lambda _: False)) as workers:
+        found = dict(workers.results(tasks))
+    assert [found[task] for task in tasks] == [[1], "the process died with status 3", "no answer in 2 s", [2]]
 
 
 def test_the_command_prints_a_program_that_fails(tmp_path):

@@ -1,23 +1,36 @@
-"""Worker processes that outlast a crash or a hang in one of them."""
+"""Long-lived worker processes, which outlast a crash or a hang in one of them."""
 
+import math
 import multiprocessing
+import signal
 import time
 from multiprocessing.connection import wait
 
-_FORK = multiprocessing.get_context("fork")
+# Not forked: importing TVM beside PyTorch may start CUDA, which does not survive a fork.
+_CONTEXT = multiprocessing.get_context("spawn")
+
+
+def _serve(work, pipe):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    while True:
+        task = pipe.recv()
+        pipe.send(None)  # the clock starts now, after the imports
+        pipe.send(work(task))
 
 
 class _Worker:
     def __init__(self, work):
-        self.pipe, other_end = _FORK.Pipe()
-        self.process = _FORK.Process(target=self._serve, args=(work, other_end), daemon=True)
+        self.pipe, other_end = _CONTEXT.Pipe()
+        self.process = _CONTEXT.Process(target=_serve, args=(work, other_end), daemon=True)
         self.process.start()
         other_end.close()
 
-    def _serve(self, work, pipe):
-        self.pipe.close()
-        while True:
-            pipe.send(work(pipe.recv()))
+    def answer(self):
+        try:
+            return self.pipe.recv()
+        except (EOFError, ConnectionError):
+            self.process.join()
+            return f"the process died with status {self.process.exitcode}"
 
     def stop(self):
         self.process.kill()
@@ -25,35 +38,34 @@ class _Worker:
         self.pipe.close()
 
 
-def results(work, tasks, jobs, patience, spoils):
-    """(task, `work(task)`) as each ends. For a process that dies or passes `patience` seconds, the result is a text.
+class Workers:
+    """A worker is replaced if it dies, passes `patience` seconds, or gives a result that `spoils` it."""
 
-    A worker is replaced after a result that `spoils` it, as a fault on a GPU does.
-    """
-    tasks, idle, busy = iter(tasks), [], {}
-    try:
-        while True:
-            while len(busy) < jobs and (task := next(tasks, None)) is not None:
-                worker = idle.pop() if idle else _Worker(work)
-                worker.pipe.send(task)
-                busy[worker] = task, time.monotonic() + patience
-            if not busy:
-                return
-            ready = wait([worker.pipe for worker in busy], 1)
-            for worker, (task, deadline) in list(busy.items()):
-                if worker.pipe in ready or time.monotonic() > deadline:
-                    result = _answer(worker) if worker.pipe in ready else f"no answer in {patience} s"
-                    del busy[worker]
-                    worker.stop() if isinstance(result, str) or spoils(result) else idle.append(worker)
-                    yield task, result
-    finally:
-        for worker in [*idle, *busy]:
+    def __init__(self, work, jobs, patience, spoils):
+        self.work, self.jobs, self.patience, self.spoils = work, jobs, patience, spoils
+        self.idle, self.busy = [], {}
+
+    def close(self):
+        for worker in [*self.idle, *self.busy]:
             worker.stop()
 
-
-def _answer(worker):
-    try:
-        return worker.pipe.recv()
-    except EOFError:
-        worker.process.join()
-        return f"the process died with status {worker.process.exitcode}"
+    def results(self, tasks):
+        """(task, `work(task)`) as each ends. After a crash or a hang, the result is a text that says so."""
+        tasks = iter(tasks)
+        while True:
+            while len(self.busy) < self.jobs and (task := next(tasks, None)) is not None:
+                worker = self.idle.pop() if self.idle else _Worker(self.work)
+                self.busy[worker] = task, math.inf
+                worker.pipe.send(task)
+            if not self.busy:
+                return
+            wait([worker.pipe for worker in self.busy], 1)
+            for worker, (task, deadline) in list(self.busy.items()):
+                if not worker.pipe.poll():
+                    result = f"no answer in {self.patience} s" if time.monotonic() > deadline else None
+                elif (result := worker.answer()) is None:
+                    self.busy[worker] = task, time.monotonic() + self.patience
+                if result is not None:
+                    del self.busy[worker]
+                    worker.stop() if isinstance(result, str) or self.spoils(result) else self.idle.append(worker)
+                    yield task, result
