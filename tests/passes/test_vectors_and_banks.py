@@ -88,9 +88,9 @@ def test_a_transposed_tile_has_no_bank_conflicts(target, dtype):
     assert (widths(kernel)["X"], widths(kernel)["Y"]) == (16, 16)
 
 
-@pytest.mark.parametrize(("dtype", "size", "most"), [("bfloat16", 2, 1), ("float32", 4, 2)])
+@pytest.mark.parametrize(("dtype", "size", "most"), [("bfloat16", 2, 1), ("float32", 4, 1)])
 def test_the_banks_that_a_transpose_reads(dtype, size, most):
-    """Counted from the IR, and not by the pass's own model. In float32, 16 rows share 8 runs of 16 bytes."""
+    """Counted from the IR, and not by the pass's own model."""
 
     def worst(func):
         launch, ways = Launch.of(func), []

@@ -71,6 +71,8 @@ def fragment_for(loop: Layout, indexing: Indexing, shape: tuple[int, ...]) -> La
             kept.append(Digit(max(digit.stride // reach, 1), axis, reach))
             reach = digit.stride * digit.extent
         kept.append(Digit(-(-size // reach), axis, reach))
+    # A new run along the rows goes first, where other loops can take it as a vector.
+    kept.sort(key=lambda digit: digit in mapped or (digit.axis, digit.stride) != (len(shape) - 1, 1))
     layout = Layout(shape, held, kept)
     return layout if layout.is_valid() else None
 

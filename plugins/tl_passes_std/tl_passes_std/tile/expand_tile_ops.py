@@ -9,7 +9,7 @@ from tvm.tirx import ForKind, PrimFunc, Stmt
 
 from tl_core.errors import CompileError
 from tl_core.ir import ops
-from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.dtypes import dtype_of, itemsize
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import (
@@ -186,15 +186,34 @@ def _gemm(call: Call, ctx: Context, facts: Facts) -> Stmt | None:
     if plan is not None:
         steps = -(-a.size[1] // plan.depth)
         return sequence([start, counted("k", steps, lambda step: _multiply(call, plan, (a, b), step), span=span)])
+    return sequence([start, _multiply_adds(c.source, a, b, call, ctx)])
 
-    def multiply_add(k: Index) -> Stmt:
-        def step(at: list[Var]) -> Stmt:
-            x, y = (cast(load(side.region.source, side.element(outer, k)), dtype) for side, outer in zip((a, b), at))
-            return store(c.source, at, tirx.Add(load(c.source, at), tirx.Mul(x, y)), span)
 
-        return Parallel.over(shape_of(c.source), step, span)
+def _multiply_adds(c: Var, a: Operand, b: Operand, gemm: Call, ctx: Context) -> Stmt:
+    """A gemm with no matrix instruction. Where k runs along a's rows, each thread fetches a vector of a at a time."""
+    (rows, length), dtype, span = a.size, dtype_of(c), gemm.span
+    run = math.gcd(length, ctx.target.vector_bytes // itemsize(dtype)) if a.k_major else 1
+    piece = buffer(f"{a.region.source.name}_piece", [rows, run], dtype, Scope.FRAGMENT)
 
-    return sequence([start, counted("k", a.size[1], multiply_add, ForKind.UNROLLED, span=span, factor=4)])
+    def read(side: Operand, outer: Index, k: Index) -> Expr:
+        return cast(load(side.region.source, side.element(outer, k)), dtype)
+
+    def one_run(number: Index) -> Stmt:
+        def multiply_add(k: Index) -> Stmt:
+            def step(at: list[Var]) -> Stmt:
+                x = load(piece, [at[0], k]) if run > 1 else read(a, at[0], number)
+                return store(c, at, tirx.Add(load(c, at), tirx.Mul(x, read(b, at[1], number * run + k))), span)
+
+            return Parallel.over(shape_of(c), step, span)
+
+        fetch = Parallel.over(
+            [rows, run], lambda at: store(piece, at, read(a, at[0], number * run + at[1]), span), span
+        )
+        return sequence(
+            [*([allocate(piece, span), fetch] if run > 1 else []), counted("k", run, multiply_add, span=span)]
+        )
+
+    return counted("run", length // run, one_run, ForKind.UNROLLED, span=span, factor=2 if run > 1 else 4)
 
 
 def _multiply(gemm: Call, plan: GemmPlan, sides: tuple[Operand, Operand], step: Index) -> Stmt:
