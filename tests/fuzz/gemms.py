@@ -25,7 +25,7 @@ def accumulator(w, operand, most):
 def _sizes(w):
     """(m, n, k): for groups of warps, for single warps, or anything."""
     groups = max(w.threads // 128, 1)
-    if w.threads % 128 == 0 and w.chance(0.8):
+    if w.threads % 128 == 0 and (w.regular or w.chance(0.7)):
         return 64 * w.pick(groups, groups, 1, 2), w.pick(32, 16, 64, 64, 8, 48, 128, 80), w.pick(32, 16, 64, 64)
     if w.chance(0.65):
         return w.pick(16, 32, 64, 48), w.pick(16, 8, 32, 64, 24), w.pick(16, 32, 8, 64)
@@ -167,10 +167,11 @@ def deliver(w, tile):
 
 
 def matmul(w, other_work):
-    (m, n, k), dtype, flips = _sizes(w), w.pick(*_OPERANDS), (w.chance(0.2), w.chance(0.5))
+    (m, n, k), flips = _sizes(w), (w.chance(0.2), w.chance(0.5))
+    dtype = w.pick(*_OPERANDS[:14] if w.regular else _OPERANDS)
     if dtype in ("float32", "float64", "int32"):
         k = min(k, 16)
-    most = w.pick(3, 1, 2, 5, 8, 9, 11) if m * n <= 4096 else w.pick(2, 3, 8)
+    most = w.pick(3, 1, 2, 5, 8, 8, 9, 11) if m * n <= 4096 else w.pick(2, 3, 8)
     column, row = (*w.blocks, None)[:2]
     a = w.allocate(w.pick(*["shared"] * 9, "fragment"), (k, m) if flips[0] else (m, k), dtype, *_limits(dtype))
     b = w.allocate("shared", (n, k) if flips[1] else (k, n), dtype, *_limits(dtype))

@@ -140,8 +140,8 @@ def generate(random, statements=None, barriers=True):
     `statements` overrides its length. Without `barriers`, it is not scheduled by hand.
     """
     dice = Writer(random, (), 1, 0)
-    centre = dice.pick(None, None, gemms.matmul, None, gemms.attention, None, gemms.matmul, None, gemms.attention, None)
-    centre = dice.pick(by_hand.specialised, by_hand.prefetching) if dice.chance(0.12) and barriers else centre
+    centre = dice.pick(None, gemms.matmul, None, gemms.attention)
+    centre = dice.pick(by_hand.specialised, by_hand.prefetching) if dice.chance(0.1) and barriers else centre
     if centre is by_hand.specialised:
         size = dice.pick(256, 384)
     elif centre and dice.chance(0.8):
@@ -149,8 +149,8 @@ def generate(random, statements=None, barriers=True):
     else:
         size = dice.pick(128, 32, 64, 128, 256, 96, 1, 7, 33, 48, 100, 192, 64, 512)
     w = Writer(random, _grid(dice, centre), size, dice.pick(0, 0, 0, 0, 0.3))
-    if centre and w.chance(0.5):
-        w.ragged, w.irregular = 0.05, 0
+    if centre and w.chance(0.6):
+        w.regular, w.irregular = True, 0
     if len(w.blocks) > 1 and w.chance(0.2):
         w.emit(f'T.use_swizzle({w.between(1, 4)}, order="{w.pick("row", "col")}")')
     if centre in (by_hand.specialised, by_hand.prefetching):

@@ -107,8 +107,8 @@ class Writer:
         self.random, self.threads = random, threads
         self.irregular = irregular
         """The chance that a tensor has an awkward address or strides."""
-        self.ragged = 0.2
-        """The chance that a tensor ends within a tile."""
+        self.regular = False
+        """Whether to favour the sizes that the fastest instructions need."""
         self.blocks = [Value(name, 0, size - 1) for name, size in zip(("bx", "by", "bz"), grid)]
         self.symbols, self.parameters, self.arguments, self.top, self.lines = [], {}, [], [], []
         self.tiles = []
@@ -200,9 +200,9 @@ class Writer:
         corner, sizes = [block.text for block in lead], [block.high + 1 for block in lead]
         for size, mover in zip(shape, along):
             start, extent = (0, size) if mover is None else (f"{mover} * {size}", (mover.high + 1) * size)
-            if self.chance(self.ragged / 3):
+            if self.chance(0.02 if self.regular else 0.08):
                 start = plus(start, self.pick(1, 8, 16, 3) if writable or start == 0 else self.pick(1, 8, -8, -3))
-            if self.chance(self.ragged):
+            if self.chance(0.08 if self.regular else 0.2):
                 extent = max(extent - self.pick(8, 1, 16, 3, -8, -1, size // 2), 1)
             corner.append(start)
             sizes.append(0 if self.chance(0.003) else extent)
