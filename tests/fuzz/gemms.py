@@ -26,7 +26,7 @@ def _sizes(w):
     """(m, n, k): for groups of warps, for single warps, or anything."""
     groups = max(w.threads // 128, 1)
     if w.threads % 128 == 0 and (w.regular or w.chance(0.7)):
-        return 64 * w.pick(groups, groups, 1, 2), w.pick(32, 16, 64, 64, 8, 48, 128, 80), w.pick(32, 16, 64, 64)
+        return 64 * w.pick(groups, groups, groups, 1, 2), w.pick(32, 16, 64, 64, 8, 48, 128, 80), w.pick(32, 16, 64, 64)
     if w.chance(0.65):
         return w.pick(16, 32, 64, 48), w.pick(16, 8, 32, 64, 24), w.pick(16, 32, 8, 64)
     return w.pick(5, 1, 17, 33, 16), w.pick(3, 1, 9, 20, 32), w.pick(7, 1, 4, 18, 40)
@@ -102,8 +102,8 @@ def _load(w, tile, along):
 def _steps(w, most):
     """A pipelined loop of at most `most` steps. It gives the number of the tile to load."""
     k, block = Value(w.name("k"), 0, most - 1), w.pick(*w.blocks)
-    kind, stages = w.between(0, 9), w.pick(2, 3, 2, 1, 4, 0, 3, 5)
-    if kind < 5:
+    kind, stages = w.between(0, 12), w.pick(2, 3, 2, 1, 4, 0, 3, 5)
+    if kind < 5 or kind > 9:
         bound = most
     elif kind < 7:
         bound = f"T.min({block} + {w.between(0, 2)}, {most})"
@@ -172,6 +172,7 @@ def matmul(w, other_work):
     if dtype in ("float32", "float64", "int32"):
         k = min(k, 16)
     most = w.pick(3, 1, 2, 5, 8, 8, 9, 11) if m * n <= 4096 else w.pick(2, 3, 8)
+    most = 8 if w.regular and w.chance(0.4) else most  # enough steps for a cluster
     column, row = (*w.blocks, None)[:2]
     a = w.allocate(w.pick(*["shared"] * 9, "fragment"), (k, m) if flips[0] else (m, k), dtype, *_limits(dtype))
     b = w.allocate("shared", (n, k) if flips[1] else (k, n), dtype, *_limits(dtype))
@@ -208,7 +209,7 @@ def matmul(w, other_work):
 def attention(w, other_work):
     """Two chained gemms with a mask and a running maximum, and whole numbers in place of exponentials."""
     (m, n, depth), dtype = _sizes(w), w.pick(*["float16", "bfloat16"] * 7, "float8_e4m3fn", "float32")
-    n, width, most = min(n + n % 16, 64), w.pick(depth, 16, 32), w.pick(3, 1, 2, 4, 8)
+    n, width, most = min(n + n % 16, 64), w.pick(depth, 16, 32), w.pick(3, 1, 2, 4, 8, 8)
     depth, (block, head) = min(depth, 16 if dtype == "float32" else 64), (*w.blocks, None)[:2]
     q = w.allocate(w.pick(*["shared"] * 5, "fragment"), (m, depth), dtype, -3, 3)
     keys, flip = w.allocate("shared", (n, depth), dtype, -3, 3), w.chance(0.3)

@@ -130,7 +130,7 @@ def _grid(w, products):
     if products and w.chance(0.03):
         return w.pick((134,), (6, 23), (2, 70))
     if products:
-        return w.pick((2, 2), (1,), (3,), (2, 3), (4, 2), (3, 2), (1, 2, 3), (6,), (2, 5), (2, 2, 2))
+        return w.pick((2, 2), (1,), (3,), (2, 3), (4, 2), (3, 2), (1, 2, 3), (6,), (1, 4), (5, 2), (2, 2, 2))
     return w.pick((1,), (2,), (3,), (2, 2), (1, 3), (2, 1, 2))
 
 
@@ -145,7 +145,7 @@ def generate(random, statements=None, barriers=True):
     if centre is by_hand.specialised:
         size = dice.pick(256, 384)
     elif centre and dice.chance(0.8):
-        size = dice.pick(128, 128, 256, 256, 384)
+        size = dice.pick(128, 128, 256, 256, 256, 384)
     else:
         size = dice.pick(128, 32, 64, 128, 256, 96, 1, 7, 33, 48, 100, 192, 64, 512)
     w = Writer(random, _grid(dice, centre), size, dice.pick(0, 0, 0, 0, 0.3))

@@ -195,7 +195,7 @@ class Writer:
         if along is None:
             movers = [*self.blocks, *([] if writable else self.scalars[-2:]), *[None] * len(shape)]
             along = self.random.sample([m for m in movers if m is None or 0 <= m.low <= m.high < 12], len(shape))
-        lead = [block for block in self.blocks[::-1] if block not in along and (writable or self.chance(0.2))]
+        lead = [block for block in self.blocks[::-1] if block not in along and (writable or self.chance(0.1))]
         lead = [block for block in lead if block.high or self.chance(0.3)]
         corner, sizes = [block.text for block in lead], [block.high + 1 for block in lead]
         for size, mover in zip(shape, along):
@@ -244,7 +244,7 @@ class Writer:
     def text(self, options):
         """A module with `program`, `arguments()` and `options`."""
         grid = [block.high + 1 for block in self.blocks]
-        if self.chance(0.2):
+        if self.chance(0.5 if self.regular else 0.2):
             # A size that only the call knows.
             grid[0], size = self._symbol("blocks"), grid[0]
             self.parameters["Grid"] = f'T.Tensor(({grid[0]},), "int8")'
