@@ -9,7 +9,7 @@ from tvm import tirx
 from tvm.ir import Call
 
 import tl_core
-from benchmarks import programs
+from benchmarks import more_programs, programs
 from tl_core import hookimpl, plugins
 from tl_core.conformance.harness import integers
 from tl_core.ir import ops, thread_ops
@@ -92,3 +92,20 @@ def test_one_access_without_its_swizzle_is_caught(target):
         assert not gemm_is_right(target, damage)
     except SimulationError as error:
         assert "shared memory" in error.problem
+
+
+def test_freeing_a_slot_before_ordinary_reads_are_fenced_is_caught():
+    """Without the fence, an H200 gets about a quarter of large float64 products wrong."""
+
+    class Saboteur:
+        @hookimpl
+        def tl_passes(self):
+            drop = without(thread_ops.ENGINE_FENCE)
+            return [Pass("zz-sabotage", Phase.THREAD, lambda func, ctx: drop(func), after=("hoist-broadcast",))]
+
+    program = more_programs.gemm(64, 64, 256, "float64", "float64", tile=(64, 64, 16), threads=128)
+    x, w, y = integers((64, 256), "float64"), integers((256, 64), "float64", seed=1), np.zeros((64, 64))
+    tl_core.compile(program, target="sim:sm_90")(x, w, y)
+    assert np.array_equal(y, x @ w)
+    with plugins.registered(Saboteur()), pytest.raises(SimulationError, match="no proxy fence"):
+        tl_core.compile(program, target="sim:sm_90")(x, w, y)

@@ -17,5 +17,5 @@ def tl_options() -> list[Option]:
     return [
         Option("tl.persistent_blocks", True, "Keep blocks with a producer warp resident, each doing many tiles."),
         Option("tl.clusters", True, "Let pairs of resident blocks share the loads that they have in common."),
-        Option("tl.take_turns", False, "Let warp groups take turns to start the gemms of a rotated loop."),
+        Option("tl.take_turns", True, "Let warp groups take turns to start the gemms of a rotated loop."),
     ]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from tvm import tirx
-from tvm.ir import Call, Span, Var
+from tvm.ir import Call, Span, TensorLoad, Var
 from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.errors import CompileError
@@ -29,6 +29,7 @@ from tl_passes_std.tile.slots import NO_PRODUCER
 from tl_passes_std.tree import allocations, bodies, header, rebuilt, team_around, walk
 
 _BARRIERS = (ops.SYNC_THREADS, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER)
+_SIGNALS = (ops.BARRIER_ARRIVE, ops.NAMED_ARRIVE, thread_ops.BARRIER_EXPECT)
 
 _MOST_PENDING = 64
 """Accesses. Past this many a barrier is placed anyway, so that comparing them does not take quadratic time."""
@@ -75,6 +76,14 @@ def _returning_teams(launch: Launch) -> set[Stmt]:
     return found
 
 
+def _read_by_threads(body: Stmt) -> set[Var]:
+    # An instruction that only takes a tile's address has no registers to write.
+    moves = [
+        call for call in find(body, Call) if thread_ops.INSTRUCTION.matches(call) and call.attrs.get("access") == "wr"
+    ]
+    return {read.source for read in find(body, TensorLoad)} | effects_of(moves).reads
+
+
 class _Placer:
     def __init__(self, func: PrimFunc, launch: Launch, ctx: Context) -> None:
         self.uniformity, self.specialized = Uniformity(launch), launch.settings.get("specialized")
@@ -86,6 +95,10 @@ class _Placer:
         for call in find(launch.body, Call):
             if thread_ops.BULK_STORE.matches(call) or (thread_ops.TOUCH.matches(call) and "engine" in call.attrs):
                 self.read_by_engine |= effects_of(call).reads
+        # An arrival can overtake the thread's own reads, and the copy engine then overwrites what they are to get.
+        # The compiler's rings see to this themselves.
+        loaded = {call.args[0].source for call in find(launch.body, Call) if thread_ops.BULK_LOAD.matches(call)}
+        self.fences_signals = bool(loaded) and not self.specialized and bool(loaded & _read_by_threads(launch.body))
 
     def block(self, body: Stmt, place: _Place) -> _Piece:
         piece = _Piece()
@@ -163,6 +176,8 @@ class _Placer:
             if self.hazards.touches(stmt.value, place.team, place.threads):
                 return [piece for half in halves for piece in self._pieces(half, place)]
         code = [stmt]
+        if self.fences_signals and op_of(stmt) in _SIGNALS:
+            code.insert(0, thread_ops.ENGINE_FENCE.stmt(span=stmt.span))
         if not thread_ops.TOUCH.matches(stmt) and any(t.writes and t.buffer in self.read_by_engine for t in touches):
             code.append(thread_ops.ENGINE_FENCE.stmt(span=stmt.span))
         return [_Piece(code, touches, touches)]

@@ -46,6 +46,7 @@ from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import Uniformity, exits
 from tl_passes_std.folds import FOLDS, Partial, identity, is_changed, working_dtype
 from tl_passes_std.marks import TEAM, Team, is_scope
+from tl_passes_std.tile.block_order import block_count
 from tl_passes_std.tile.elementwise import as_parallel
 from tl_passes_std.tile.slots import spare_bytes
 from tl_passes_std.tree import (
@@ -63,6 +64,7 @@ from tl_passes_std.tree import (
 _LEAST_GAIN = 4
 """Updates for each atomic that is left, below which a rewrite does not pay."""
 
+_SKIP_WORTHY = 32
 _GATHER_BYTES = 32 * 1024
 _PARTIAL_ELEMENTS = 4096
 
@@ -74,7 +76,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     if not any(_is_update(call) for call in find(launch.body, Call)):
         return func
     reducer = _Reducer(launch, ctx)
-    body = _skip_needless(reducer.visit(launch.body, Team(launch.thread, launch.threads)), ctx)
+    body = _skip_needless(reducer.visit(launch.body, Team(launch.thread, launch.threads)), launch, ctx)
     for stmt, reason in reducer.refusals.items():
         ctx.note(stmt.span, "atomic", f"not combined: {reason}")
     return launch.into(func, body=body)
@@ -229,11 +231,15 @@ def _count(path: Path, team: Team) -> int:
     return loops if picks_threads or any(map(is_parallel, path)) else loops * team.size
 
 
-def _skip_needless(body: Stmt, ctx: Context) -> Stmt:
+def _skip_needless(body: Stmt, launch: Launch, ctx: Context) -> Stmt:
     """A stored maximum only grows, so even a stale look at it can show that an update is needless.
 
-    One wide atomic costs less than the look, so this is for dtypes that have none.
+    One wide atomic costs less than the look, so this is for dtypes that have none. Where a single atomic is one
+    instruction, it also takes many updates to each element before enough of them are needless.
     """
+    blocks, team = static(block_count(launch.grid)) or 1, Team(launch.thread, launch.threads)
+    updates = {stmt: blocks * _count(around, team) for stmt, around in walk(body) if ops.ATOMIC.matches(stmt)}
+    native = {(record.op, record.dtype) for record in ctx.target.records(Atomic)}
     atomics = [call for call in find(body, Call) if ops.ATOMIC.matches(call)]
     accesses = effects_of(body).accesses
 
@@ -246,6 +252,10 @@ def _skip_needless(body: Stmt, ctx: Context) -> Stmt:
             return None
         alike = sum(c.args[0].source.same_as(tensor) and c.attrs["op"] == op and _is_unobserved(c) for c in atomics)
         if ctx.variant.overlapping or alike != sum(access.buffer.same_as(tensor) for access in accesses):
+            return None
+        size = math.prod(static(extent) or math.inf for extent in tensor.ty.shape)
+        if (op, dtype_of(tensor)) in native and updates[stmt] < _SKIP_WORTHY * size:
+            ctx.note(span, "atomic", f"never skipped: {tensor.name} may get too few updates for each element")
             return None
         offer, seen = Var("offer", value.ty), Var("seen", value.ty)
         needless = tirx.GE(seen, offer) if op == "max" else tirx.LE(seen, offer)

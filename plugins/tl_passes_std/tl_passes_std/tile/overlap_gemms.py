@@ -4,10 +4,11 @@ A gemm is waited for just before the first statement that needs its result or wo
 and the slots that it reads are given back only then. That wait may fall in the loop's next step.
 
 A loop of the form `first gemm; other work; last gemm` is first rotated, so that the last gemm of one step and
-the first of the next start together, and the other work overlaps the last gemm. Groups of warps then take
-turns to start their gemms, which keeps one group's other work under another's gemms.
+the first of the next start together, and the other work overlaps the last gemm. Where the gemms are long, groups of
+warps then take turns to start their gemms, which keeps one group's other work under another's gemms.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 
 from tvm import tirx
@@ -17,14 +18,14 @@ from tvm.tirx import PrimFunc, Stmt
 from tl_core.ir import ops, thread_ops
 from tl_core.ir.effects import Effects, effects_of
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import Scope, expr, find, scope_of, sequence, statements, when, whole, with_body
+from tl_core.ir.nodes import Scope, expr, extents_of, find, scope_of, sequence, statements, when, whole, with_body
 from tl_core.ir.op import Level, Op, attrs_of
 from tl_core.pipeline import Context
 from tl_passes_std import marks
 from tl_passes_std.analysis.facts import at
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import exits, is_exit
-from tl_passes_std.gemm_plan import plan_of, runs_in_background
+from tl_passes_std.gemm_plan import operands, plan_of, runs_in_background
 from tl_passes_std.marks import Team
 from tl_passes_std.tile.ring import Ring
 from tl_passes_std.tree import defined_in, footprint, fresh, is_parallel, map_bodies, map_teamwise
@@ -36,6 +37,10 @@ _OTHER_REGISTERS = 44
 """What a thread needs besides its share of the fragments."""
 
 _FIRST_TURN_BARRIER = 1
+
+_TURN_WORTHY = 512
+"""Multiply-adds in a step, for each element of the first gemm's result. With fewer, waiting for a turn costs more
+than it gains."""
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -206,13 +211,12 @@ def _rotated(loop: Stmt, team: Team, registers: int, ctx: Context) -> Stmt | Non
     following = statements(at(fresh(sequence(head)), {step: step + 1}))
     before = after = None
     quiet = not any(scope_of(tile) in (Scope.SHARED, Scope.GLOBAL) for tile in effects_of(parts[split:join]).writes)
-    if turns := team.size > plan.piece.thread_count and quiet and ctx.options["tl.take_turns"]:
+    products = sum(math.prod(extents_of(parts[n].value.args[2])) * operands(parts[n].value)[0].size[1] for n in gemms)
+    heavy = products >= _TURN_WORTHY * math.prod(plan.shape)
+    if turns := team.size > plan.piece.thread_count and quiet and heavy and ctx.options["tl.take_turns"]:
         before, take, give, after = _turns(team, plan.piece.thread_count, span)
         following.insert(gemms[0], take)
-        if ctx.options.get("x.early"):
-            following.insert(gemms[0] + 2, give)
-        else:
-            tail = [tail[0], give, *tail[1:]]
+        tail = [tail[0], give, *tail[1:]]
     ctx.note(span, "loop", "rotated, so that its last gemm overlaps the next step" + "; warp groups take turns" * turns)
     leave = when(step + 1 >= loop.extent, tirx.Break(span), span)
     steady = with_body(loop, sequence([*middle, leave, *following, *tail]))

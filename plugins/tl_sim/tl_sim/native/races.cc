@@ -56,11 +56,12 @@ const Record* followed_repeat(const Block& block, Cell cell, const Access& acces
   return nullptr;
 }
 
-void check_fence(const Block& block, Span span, const Access& access, const Record& write) {
-  if (!access.engine || access.use != Use::read || write.engine || access.knows->follows_fenced(end_of(block, write)))
-    return;
-  fault_at(access.at, write.site, "race on shared memory: no proxy fence orders %s of %s after %s by thread %u",
-           access.what, describe(span), write.what, u32(write.thread % launch->threads));
+// An engine may read before an ordinary write has landed, and may write before an ordinary read has been served.
+void check_fence(const Block& block, Span span, const Access& access, const Record& earlier) {
+  if (!access.engine || earlier.engine || (access.use == Use::read) == (earlier.use == Use::read)) return;
+  if (access.knows->follows_fenced(end_of(block, earlier))) return;
+  fault_at(access.at, earlier.site, "race on shared memory: no proxy fence orders %s of %s after %s by thread %u",
+           access.what, describe(span), earlier.what, u32(earlier.thread % launch->threads));
 }
 
 // Checks bytes that share one history. Returns whether the access is one of several unordered writes of one value.
