@@ -43,7 +43,7 @@ class Launch:
             if isinstance(stmt, tirx.Bind):
                 host.append(stmt)
                 continue
-            outer = []
+            outer: list[tirx.For] = []
             while stmt.thread_binding.thread_tag != _THREAD_TAG:
                 outer.insert(0, stmt)
                 stmt = stmt.body

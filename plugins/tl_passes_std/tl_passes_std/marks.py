@@ -9,11 +9,11 @@ from tvm.tirx import Stmt
 from tl_core.ir.nodes import expr, sequence, substitute
 from tl_core.ir.op import Level, Op
 
-ACQUIRE = Op("std.acquire", Level.TILE, "wwwwwwww")
-"""(tiles...; ring, fenced): waits until the producer has filled the ring's next slot, and makes that the current one."""
+ACQUIRE = Op("std.acquire", Level.TILE)
+"""(tiles...; ring, fenced, access): waits until the ring's next slot is filled, and makes that the current one."""
 
-RELEASE = Op("std.release", Level.TILE, "rrrrrrrr")
-"""(tiles...; ring, read_by_threads): gives the oldest slot that is held back to the producer."""
+RELEASE = Op("std.release", Level.TILE)
+"""(tiles...; ring, read_by_threads, access): gives the oldest slot that is held back to the producer."""
 
 MULTIPLY = Op("std.multiply", Level.TILE, "rru")
 """(a, b, c; plan): one step along k of a gemm whose operands are all fragments, laid out as the plan says."""

@@ -10,7 +10,7 @@ from tvm.tirx import Stmt
 from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
-from tl_core.ir.nodes import Scope, find, is_whole, scope_of, shape_of, statements
+from tl_core.ir.nodes import Scope, find, is_whole, scope_of, shape_of, statements, static
 from tl_core.ir.op import Level
 from tl_passes_std.tree import Parallel, bodies, header, is_parallel
 
@@ -29,8 +29,8 @@ class TileLoad:
 def loaded_tile(stmt: Stmt) -> Var | None:
     if (copy := ops.COPY.match(stmt)) is not None:
         source, destination, *barrier = copy.args
-        scopes = scope_of(source.source), scope_of(destination.source)
-        whole = scopes == (Scope.GLOBAL, Scope.SHARED) and is_whole(destination) and not barrier
+        route = scope_of(source.source), scope_of(destination.source)
+        whole = route == (Scope.GLOBAL, Scope.SHARED) and is_whole(destination) and not barrier
         return destination.source if whole else None
     if not is_parallel(stmt):
         return None
@@ -41,12 +41,9 @@ def loaded_tile(stmt: Stmt) -> Var | None:
     if scope_of(last.buffer) != Scope.SHARED or len(last.indices) != len(nest.vars):
         return None
     effects = effects_of(stmt)
-    covers = all(
-        index.same_as(var) and size == extent and isinstance(extent, int)
-        for index, var, size, extent in zip(last.indices, nest.vars, shape_of(last.buffer), nest.extents)
-        if isinstance(extent, int)
+    covers = tuple(map(static, nest.extents)) == shape_of(last.buffer) and all(
+        map(Var.same_as, nest.vars, last.indices)
     )
-    covers = covers and all(isinstance(extent, int) for extent in nest.extents)
     scopes = {scope_of(source) for source in effects.reads}
     pure = all(op.level is Level.PURE for op in effects.ops) and last.buffer not in effects.reads
     return last.buffer if covers and pure and Scope.GLOBAL in scopes and Scope.FRAGMENT not in scopes else None

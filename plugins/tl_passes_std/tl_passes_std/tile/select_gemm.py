@@ -11,7 +11,7 @@ from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.backend.instructions import Mma, SharedMma
 from tl_core.ir import ops
-from tl_core.ir.dtypes import bits, dtype_of, is_float
+from tl_core.ir.dtypes import bits, dtype_of, is_float, itemsize
 from tl_core.ir.launch import Launch
 from tl_core.ir.layouts import Layout, SharedLayout
 from tl_core.ir.nodes import (
@@ -29,11 +29,12 @@ from tl_core.ir.nodes import (
     store,
     whole,
 )
-from tl_core.ir.op import with_args
+from tl_core.ir.op import attrs_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.tables import divisors
 from tl_passes_std.gemm_plan import GemmPlan, Operand, operands
+from tl_passes_std.layout.coalesce import spread
 from tl_passes_std.marks import Team
 from tl_passes_std.panels import panel_layouts, row_group
 from tl_passes_std.tree import Parallel, allocate, annotate, map_teamwise
@@ -95,11 +96,13 @@ class _Selector:
                 a = _in_registers(a, plan, before, gemm)
         elif plan and a.k_major:
             self._pin(a.region, dtype_of(a.region.source), plan.operand(0, a.size[1]))
-        attrs = {"transpose_a": not a.k_major, "wait": bool(gemm.attrs["wait"] or after)} | (
-            {"plan": plan} if plan else {}
-        )
-        call = with_args(gemm, [a.region, b.region, c, clear], **attrs)
-        return sequence([*before, ops.GEMM.stmt(*call.args, span=span, **call.attrs), *after])
+        elif not plan:
+            # A square of threads reads the least of a and b.
+            side = 1 << (team.size.bit_length() // 2)
+            self._pin(c, sums, spread(shape, team.size, 1, self.ctx.target.vector_bytes // itemsize(sums), side))
+        attrs = attrs_of(gemm) | {"transpose_a": not a.k_major, "wait": bool(gemm.attrs["wait"] or after)}
+        attrs |= {"plan": plan} if plan else {}
+        return sequence([*before, ops.GEMM.stmt(a.region, b.region, c, clear, span=span, **attrs), *after])
 
     def _pin(self, part: TensorRegion, dtype: str, layout: Layout | None) -> bool:
         """Whether `part` is a whole fragment that has, or can be given, this dtype and layout."""

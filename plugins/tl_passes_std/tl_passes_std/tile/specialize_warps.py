@@ -48,6 +48,7 @@ from tl_passes_std.tree import (
     header,
     is_parallel,
     map_bodies,
+    walk,
 )
 
 GROUP_WARPS = 4
@@ -122,6 +123,9 @@ class _Specializer:
         steering = [header(outer) for b in self.bundles for load in b.loads for outer in load.around]
         steps = max(self.engine.facts.bounds(steer)[1] for steer in steering if steer.ty.dtype != "bool")  # type: ignore[union-attr]
         named = [s for s in find(self.launch.body, (tirx.Bind, tirx.BufferStore)) if not self.knowledge.varies(s)]
+        # The branch around a jump steers the flag that stands for it.
+        assigned = {stmt for stmt in named if self._is_known(stmt)}
+        steering += [header(outer) for stmt, around in walk(self.launch.body) if stmt in assigned for outer in around]
         shared = {
             axis: bytes_ignoring(streamed, block)
             for axis, (block, size) in enumerate(zip(self.launch.blocks, self.launch.grid))
@@ -220,7 +224,7 @@ class _Specializer:
             for bundle, load in self.due.get(stmt, ()):
                 # The engine that reads a gemm's operands does not see ordinary writes without a fence.
                 fenced = not bundle.by_engine and any(tile in self.engine.layouts for tile in bundle.tiles)
-                attrs = {"ring": self.rings[bundle], "fenced": fenced}
+                attrs = {"ring": self.rings[bundle], "fenced": fenced, "access": "w" * len(bundle.tiles)}
                 out.append(marks.ACQUIRE.stmt(*map(whole, bundle.tiles), span=load.stmt.span, **attrs))
             if stmt not in self.supply.taken and not (
                 isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in self.slotted
@@ -228,7 +232,7 @@ class _Specializer:
                 out.append(stmt if is_parallel(stmt) else _rolled(map_bodies(stmt, self._consume)))
             for bundle, load in self.done.get(stmt, ()):
                 plain = any(_read_by_threads(each) for each in bundle.loads)
-                attrs = {"ring": self.rings[bundle], "read_by_threads": plain}
+                attrs = {"ring": self.rings[bundle], "read_by_threads": plain, "access": "r" * len(bundle.tiles)}
                 out.append(marks.RELEASE.stmt(*map(whole, bundle.tiles), span=load.stmt.span, **attrs))
         return sequence(out)
 
