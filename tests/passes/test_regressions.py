@@ -246,3 +246,64 @@ def test_warp_groups_are_ordered_against_the_block_and_themselves(target, by_han
     x, y = integers((3, 32, 32), "int32", 0, 999), np.zeros((3, 32, 32), "int32")
     run(target, program, x, y)
     same(y, [x[0].T, x[1], x[2].T])
+
+
+def test_an_operand_may_read_what_its_op_writes(target):
+    @T.prim_func
+    def program(X: T.Tensor((64, 64), "float32"), Y: T.Tensor((2, 64, 64), "float32")):
+        with T.Kernel(1, threads=64):
+            tile, sums = T.alloc_shared((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+            T.copy(X, tile)
+            T.copy(X, sums)
+            T.gemm(tile, tile, sums, clear_accum=sums[1, 1] < 100)
+            T.copy(X[T.int32(tile[0, 0]), 0], tile[0:32, :])
+            for i, j in T.Parallel(2, T.int32(tile[40, 0]) + 20):
+                tile[40 + i, j] = 50
+            T.copy(tile, Y[0, :, :])
+            T.copy(sums, Y[1, :, :])
+
+    x, y = integers((64, 64), "float32", 1, 5), np.zeros((2, 64, 64), "float32")
+    run(target, program, x, y)
+    tile = np.concatenate([x[int(x[0, 0]) :][:32], x[32:]])
+    tile[40:42, : int(x[40, 0]) + 20] = 50
+    same(y, [tile, x @ x])
+
+
+def test_threads_that_left_a_loop_learn_its_variables(target):
+    @T.prim_func
+    def program(X: T.Tensor((8, 64), "int32"), Y: T.Tensor((2, 8, 64), "int32")):
+        with T.Kernel(1, threads=64):
+            row = T.alloc_var("int32")
+            for k in T.serial(4):
+                if T.get_thread_binding() < 20 * k:
+                    break
+                T.copy(X[row, :], Y[0, row, :])
+                for j in T.Parallel(64):
+                    Y[1, row, j] = row
+                row += 2
+
+    x, y = integers((8, 64), "int32", 1, 99), np.zeros((2, 8, 64), "int32")
+    run(target, program, x, y)
+    rows = np.arange(8)[:, None]
+    same(y, [x * (rows % 2 == 0), np.broadcast_to(rows * (rows % 2 == 0), (8, 64))])
+
+
+def test_blocks_that_leave_a_loop_at_different_steps_form_no_cluster(target):
+    @T.prim_func
+    def program(A: T.Tensor((64, 136), "float16"), B: T.Tensor((128, 64), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(2, threads=128) as bx:
+            a, b = T.alloc_shared((64, 16), "float16"), T.alloc_shared((16, 32), "float16")
+            sums = T.alloc_fragment((64, 32), "float32")
+            T.clear(sums)
+            for k in T.Pipelined(8, num_stages=2):
+                T.copy(A[0, k * 16], a)
+                T.copy(B[k * 16, bx * 32], b)
+                T.gemm(a, b, sums)
+                if bx == 0:
+                    break
+            T.copy(sums, C[0, bx * 32])
+
+    a, b, c = integers((64, 136), "float16"), integers((128, 64), "float16", seed=1), np.zeros((64, 64), "float32")
+    run(target, program, a, b, c)
+    a, b = a.astype("float32"), b.astype("float32")
+    same(c, np.hstack([a[:, :16] @ b[:16, :32], a[:, :128] @ b[:, 32:]]))

@@ -14,15 +14,28 @@ learn the values that it uses. So they follow the loops, branches and names on w
 from collections.abc import Callable
 
 from tvm import tirx
-from tvm.ir import Expr, Var
+from tvm.ir import Expr, TensorLoad, Var
 from tvm.tirx import Stmt
 
 from tl_core.ir import ops, thread_ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
-from tl_core.ir.nodes import Scope, const, scope_of, sequence, statements, substitute, when
+from tl_core.ir.nodes import (
+    Scope,
+    buffer,
+    const,
+    load,
+    rewrite,
+    scope_of,
+    sequence,
+    shape_of,
+    statements,
+    store,
+    substitute,
+    when,
+)
 from tl_passes_std.analysis.uniformity import Uniformity, is_exit
-from tl_passes_std.tree import Cell, bodies, defined_in, map_bodies, walk
+from tl_passes_std.tree import Cell, allocate, bodies, defined_in, map_bodies, walk
 
 Collective = Callable[[Stmt], bool]
 
@@ -101,7 +114,7 @@ class _Converger:
                 out.append(stmt)
             elif self.is_collective(stmt):
                 flush()
-                out.append(stmt)
+                out.append(self._with_shared_values(stmt, active))
             elif taken and self._is_followed(stmt, collective):
                 flush()
                 out.append(stmt if is_exit(stmt) else map_bodies(stmt, lambda b: self._guarded(b, active, True)))
@@ -110,6 +123,8 @@ class _Converger:
                 out += self.parting(stmt, active)
             elif isinstance(stmt, tirx.Bind):
                 cell = self._cell(stmt.var.name, dtype_of(stmt.var))
+                if self.agreement and stmt.var in self.agreement.by_data:
+                    self.agreement.by_data.add(cell.buffer)
                 out.append(cell.declare(const(0, dtype_of(stmt.var)), stmt.span))
                 private += [stmt, cell.set(stmt.var, stmt.span)]
                 names[stmt.var] = cell.value
@@ -117,6 +132,20 @@ class _Converger:
                 private.append(stmt)
         flush()
         return sequence(out)
+
+    def _with_shared_values(self, stmt: Stmt, active: Expr) -> Stmt:
+        """The running threads tell the others of the variables that those have not kept up with."""
+        if self.agreement is None:
+            return stmt
+        effects, span, out, told = effects_of(stmt), stmt.span, [], {}
+        stale = (effects.reads & self.agreement.varying) - effects.writes - self.agreement.by_data
+        for cell in dict.fromkeys(access.buffer for access in effects.accesses if access.buffer in stale):
+            if shape_of(cell) == (1,):
+                notice = buffer(f"{cell.name}_told", [1], dtype_of(cell), Scope.SHARED)
+                told[cell] = Var(cell.name, dtype_of(cell))
+                tell = when(active, store(notice, [0], load(cell, [0]), span), span)
+                out += [allocate(notice, span), tell, tirx.Bind(told[cell], load(notice, [0]), span)]
+        return sequence([*out, rewrite(stmt, TensorLoad, lambda read: told.get(read.source, read))]) if told else stmt
 
     def _is_followed(self, stmt: Stmt, holds_collective: bool) -> bool:
         """Whether the threads that are not running go through `stmt` too."""

@@ -1,6 +1,7 @@
 """Which values, and which paths through the program, may differ from thread to thread."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 from tvm import tirx
@@ -15,6 +16,8 @@ from tl_core.ir.op import Level, op_of
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.marks import TEAM, is_scope
 from tl_passes_std.tree import bodies, header, is_parallel
+
+_ASSIGNMENTS = (tirx.Bind, tirx.BufferStore)
 
 
 def exits(loop: Stmt) -> list[tirx.IfThenElse]:
@@ -43,15 +46,28 @@ class Uniformity:
 
         In `lockstep`, only the threads that run a statement together are compared, each in the same step of its loops.
         """
-        self.lockstep = lockstep
+        self._launch, self.lockstep = launch, lockstep
         self.varying: set[Var] = {launch.thread, *unknown}
         known = 0
         while known != len(self.varying):
             known = len(self.varying)
             self._spread(launch.body, None)
 
+    @cached_property
+    def by_data(self) -> set[Var]:
+        """What would vary even if all threads took every path."""
+        varying = {self._launch.thread}
+        flows = [(s.var if isinstance(s, tirx.Bind) else s.buffer, s) for s in find(self._launch.body, _ASSIGNMENTS)]
+        flows = [(var, stmt) for var, stmt in flows if var in self.varying]
+        while more := {var for var, stmt in flows if var not in varying and self._differs(stmt, varying)}:
+            varying |= more
+        return varying
+
     def varies(self, node: Any) -> bool:
-        return mentions(node, self.varying) or any(self._private(call) for call in find(node, Call))
+        return self._differs(node, self.varying)
+
+    def _differs(self, node: Any, varying: set[Var]) -> bool:
+        return mentions(node, varying) or any(self._private(call) for call in find(node, Call))
 
     def diverges(self, stmt: Stmt) -> bool:
         """Whether threads that reach a loop or a branch together may part there."""

@@ -18,6 +18,7 @@ from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, scope_of, sequence
 from tl_core.ir.op import op_of
 from tl_core.pipeline import Context
+from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import Uniformity
 from tl_passes_std.divergence import converge
 from tl_passes_std.marks import Team
@@ -35,9 +36,9 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     if used & HAND_SCHEDULING:
         launch = replace(launch, body=with_teams(launch, ctx.target.lanes))
     agreement = Uniformity(launch, lockstep=True)
-    for stmt, _ in walk(launch.body):
+    for stmt, around in walk(launch.body):
         _check_supported(stmt, ctx.target)
-        _check_same_for_all(stmt, agreement)
+        _check_same_for_all(stmt, around, agreement)
 
     def change(stmt: Stmt, team: Team) -> Stmt | None:
         if is_collective(stmt):
@@ -78,14 +79,17 @@ def _own_work(stmt: Stmt) -> Stmt | None:
     return None
 
 
-def _check_same_for_all(stmt: Stmt, uniformity: Uniformity) -> None:
+def _check_same_for_all(stmt: Stmt, around: tuple[Stmt, ...], uniformity: Uniformity) -> None:
     if is_parallel(stmt):
         operands = list(Parallel.of(stmt).extents)
     elif is_collective(stmt) and isinstance(stmt.value, Call):
         operands = [list(arg.region) for arg in stmt.value.args if isinstance(arg, TensorRegion)]
     else:
         return
-    if uniformity.varies(operands):
+    if not uniformity.varies(operands):
+        return
+    # Threads that have dropped out may have missed an update, which `converge` makes good.
+    if mentions(operands, uniformity.by_data) or not any(map(uniformity.diverges, around)):
         raise CompileError(
             "a tile op or T.Parallel is shared by the block, but this one's range differs from thread to thread",
             stmt.span,

@@ -3,8 +3,10 @@
 - A name for a little index arithmetic is replaced by that arithmetic, so that analyses see through it.
 - Every index is int32 or int64, and arithmetic that may wrap is marked.
 - `continue` and a thread's return are gone, and `break` stands only in an `if` that ends a loop's body.
-- No loop bound or branch condition reads a fragment, and no loop changes what its bound reads.
+- No loop bound, branch condition or operand of a tile op reads a fragment, or what its own statement changes.
 """
+
+from typing import Any
 
 from tvm import tirx
 from tvm.ir import Call, Expr, TensorLoad, TensorRegion, Var
@@ -15,6 +17,7 @@ from tl_core.ir.dtypes import bits, dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import (
+    Index,
     Scope,
     cast,
     const,
@@ -27,15 +30,17 @@ from tl_core.ir.nodes import (
     sequence,
     starts_of,
     statements,
+    static,
     store,
     substitute,
     when,
 )
+from tl_core.ir.op import Level, op_of, with_args
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import is_arithmetic
 from tl_passes_std.analysis.linear import INDEX_DTYPES
 from tl_passes_std.analysis.wrapping import with_wraps_marked
-from tl_passes_std.tree import Cell, bodies, header, map_bodies, rebuilt, without
+from tl_passes_std.tree import Cell, Parallel, bodies, header, is_parallel, map_bodies, map_statements, rebuilt, without
 
 _INLINE_LIMIT = 64
 """Nodes. Without a limit, a chain of names that each use the last one twice would grow without bound."""
@@ -46,7 +51,7 @@ _TRUE, _FALSE = const(True, "bool"), const(False, "bool")
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     body = rewrite(_inline_indices(launch.body), (TensorLoad, tirx.BufferStore, TensorRegion), _with_plain_indices)
-    body = rewrite(with_wraps_marked(func, body), (tirx.For, tirx.While, tirx.IfThenElse), _steer_by_name)
+    body = _with_named_operands(with_wraps_marked(func, body), ctx.variant.overlapping)
     if find(body, (tirx.Break, tirx.Continue)) or _returns(body):
         returned = Cell("returned", "bool")
         start = returned.declare(_FALSE, launch.span) if _returns(body) else None
@@ -78,20 +83,47 @@ def _with_plain_indices(node: TensorLoad | tirx.BufferStore | TensorRegion) -> o
     )
 
 
-def _steer_by_name(stmt: Stmt) -> Stmt:
-    steer = header(stmt)
-    sources = {read.source for read in find(steer, TensorLoad)}
-    # A bound is worked out once, but later passes may repeat it inside the loop. Tensors may overlap.
-    written = effects_of(stmt).writes if sources and isinstance(stmt, tirx.For) else set()
-    changes = sources & written or all(any(scope_of(t) == Scope.GLOBAL for t in side) for side in (sources, written))
-    if not (changes or any(scope_of(source) == Scope.FRAGMENT for source in sources)):
-        return stmt
-    name = Var("steer", steer.ty)  # type: ignore[union-attr]
-    bind = tirx.Bind(name, steer, stmt.span)
-    if isinstance(stmt, tirx.While):
-        step = tirx.IfThenElse(name, stmt.body, tirx.Break(stmt.span), stmt.span)
-        return tirx.While(_TRUE, sequence([bind, step]), stmt.span)
-    return sequence([bind, rebuilt(stmt, bodies(stmt), name)])
+def _with_named_operands(body: Stmt, overlapping: bool) -> Stmt:
+    """A bound or a region is worked out once, though later passes repeat it in every step."""
+
+    def change(stmt: Stmt) -> Stmt | None:
+        binds: list[Stmt] = []
+
+        def named(value: Index) -> Index:
+            sources = effects_of(value).reads if static(value) is None else None
+            if not sources:
+                return value
+            scopes, changed = set(map(scope_of, sources)), set()
+            if not isinstance(stmt, tirx.While | tirx.IfThenElse):
+                changed = effects_of(stmt).writes
+            aliased = overlapping and Scope.GLOBAL in scopes & set(map(scope_of, changed))
+            if not (Scope.FRAGMENT in scopes or sources & changed or aliased):
+                return value
+            binds.append(tirx.Bind(Var("operand", value.ty), value, stmt.span))
+            return binds[-1].var
+
+        def operand(arg: Any) -> Any:
+            if not isinstance(arg, TensorRegion):
+                return named(arg)
+            return region(arg.source, [*map(named, starts_of(arg))], [*map(named, extents_of(arg))])
+
+        if is_parallel(stmt):
+            nest = Parallel.of(stmt)
+            result = nest.stmt(extents=tuple(map(named, nest.extents)), body=map_statements(nest.body, change))
+        elif bodies(stmt):
+            steer, inner = named(header(stmt)), [map_statements(part, change) for part in bodies(stmt)]
+            if binds and isinstance(stmt, tirx.While):
+                step = tirx.IfThenElse(steer, inner[0], tirx.Break(stmt.span), stmt.span)
+                return tirx.While(_TRUE, sequence([*binds, step]), stmt.span)
+            result = rebuilt(stmt, inner, steer)
+        elif (op := op_of(stmt)) is not None and op.level is Level.TILE:
+            args = [*map(operand, stmt.value.args)]
+            result = tirx.Evaluate(with_args(stmt.value, args), stmt.span) if binds else stmt
+        else:
+            return stmt
+        return sequence([*binds, result])
+
+    return map_statements(body, change)
 
 
 def _returns(body: Stmt) -> bool:
