@@ -307,3 +307,138 @@ def test_blocks_that_leave_a_loop_at_different_steps_form_no_cluster(target):
     run(target, program, a, b, c)
     a, b = a.astype("float32"), b.astype("float32")
     same(c, np.hstack([a[:, :16] @ b[:16, :32], a[:, :128] @ b[:, 32:]]))
+
+
+def test_a_loop_of_run_time_size_may_be_longer_than_its_fragment(target):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def program(X: T.Tensor((8,), "int32"), Y: T.Tensor((2, n), "int32")):
+        with T.Kernel(1, threads=64):
+            table = T.alloc_fragment((8,), "int32")
+            T.copy(X, table)
+            for i in T.Parallel(n):
+                Y[0, i] = table[i % 4 + 4]
+            for i in T.Parallel(n):
+                Y[1, i] = T.if_then_else(i < 8, table[i], 7)
+
+    x, y = integers(8, "int32", 1, 99), np.zeros((2, 100), "int32")
+    run(target, program, x, y)
+    same(y, [np.tile(x[4:], 25), [*x, *[7] * 92]])
+
+
+def test_clearing_a_reducer_drops_its_updates(target):
+    @T.prim_func
+    def program(X: T.Tensor((3, 64), "int32"), Y: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=64):
+            total = T.alloc_reducer((1,), "int32")
+            for k in T.serial(3):
+                T.clear(total)
+                for j in T.Parallel(64):
+                    total[0] += X[k, j]
+            T.finalize_reducer(total, Y)
+
+    x, y = integers((3, 64), "int32", 1, 99), np.zeros(1, "int32")
+    run(target, program, x, y)
+    same(y, x[2].sum())
+
+
+def test_a_pipeline_reads_no_tile_past_its_break(target):
+    @T.prim_func
+    def program(X: T.Tensor((8, 64), "int32"), Y: T.Tensor((3, 64), "int32")):
+        with T.Kernel(1, threads=64):
+            pages, row = T.alloc_shared((3,), "int32"), T.alloc_shared((64,), "int32")
+            T.copy(X[0, 0:3], pages)
+            for k in T.Pipelined(64, num_stages=3):
+                T.copy(X[pages[k], :], row)
+                T.copy(row, Y[k, :])
+                if k == 2:
+                    break
+
+    x, y = integers((8, 64), "int32", 0, 8), np.zeros((3, 64), "int32")
+    run(target, program, x, y)
+    same(y, x[x[0, :3]])
+
+
+def test_a_step_that_threads_share_reads_its_own_write(target):
+    @T.prim_func
+    def program(X: T.Tensor((64, 16), "int32"), Y: T.Tensor((64,), "int32"), turn: T.int32):
+        with T.Kernel(1, threads=128):
+            x = T.alloc_fragment((64, 16), "int32")
+            peak, other = T.alloc_fragment((64,), "int32"), T.alloc_fragment((64,), "int32")
+            T.copy(X, x)
+            T.reduce_max(x, peak, dim=1)
+            T.fill(other, 1)
+            for i in T.Parallel(64):
+                other[(i + turn) % 64] += i
+                peak[i] += other[(i + turn) % 64]
+            T.copy(peak, Y)
+
+    x, y = integers((64, 16), "int32", 0, 99), np.zeros(64, "int32")
+    run(target, program, x, y, 5)
+    same(y, x.max(1) + 1 + np.arange(64))
+
+
+@pytest.mark.parametrize("off", [[], ["specialize-warps"]])
+def test_a_slot_is_stored_before_it_is_filled_again(target, off):
+    @T.prim_func
+    def program(A: T.Tensor((64, 640), "float16"), Seen: T.Tensor((64, 640), "float16"), C: T.Tensor((64, 64))):
+        with T.Kernel(1, threads=128):
+            a, sums = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.clear(sums)
+            for k in T.Pipelined(10, num_stages=2):
+                T.copy(A[0, k * 64], a)
+                T.gemm(a, a, sums, transpose_B=True)
+                T.copy(a, Seen[0, k * 64])
+            T.copy(sums, C)
+
+    a, seen, c = integers((64, 640), "float16"), np.zeros((64, 640), "float16"), np.zeros((64, 64), "float32")
+    tl_core.testing.run(tl_core.compile(program, target=target, pass_configs={"tl.disable_passes": off}), a, seen, c)
+    same(seen, a)
+    same(c, a.astype("float32") @ a.astype("float32").T)
+
+
+def test_warp_groups_pass_on_fragments_and_atomic_sums(target, by_hand):
+    @T.prim_func
+    def program(X: T.Tensor((4, 64), "int32"), Y: T.Tensor((4, 4), "int32")):
+        with T.Kernel(1, threads=256):
+            x, sums = T.alloc_fragment((4, 64), "int32"), T.alloc_shared((4,), "int32")
+            peak, ready, taken = T.alloc_reducer((4,), "int32", "max"), T.alloc_barrier(128), T.alloc_barrier(128)
+            T.clear(sums)
+            T.fill(peak, -9)
+            with T.ws(0):
+                T.copy(X, x)
+                for k in T.serial(3):
+                    for i, j in T.Parallel(4, 64):
+                        T.atomic_add(sums[i], X[i, j])
+                    T.barrier_arrive(ready)
+                    T.barrier_wait(taken, k % 2)
+            with T.ws(1):
+                for k in T.serial(3):
+                    T.barrier_wait(ready, k % 2)
+                    T.copy(sums, Y[k, :])
+                    T.barrier_arrive(taken)
+                for i, j in T.Parallel(4, 64):
+                    peak[i] = T.max(peak[i], x[i, j])
+                T.finalize_reducer(peak, Y[3, :])
+
+    x, y = integers((4, 64), "int32", 0, 999), np.zeros((4, 4), "int32")
+    run(target, program, x, y)
+    same(y, [x.sum(1), 2 * x.sum(1), 3 * x.sum(1), x.max(1)])
+
+
+def test_a_warp_group_returns_early(target, by_hand):
+    @T.prim_func
+    def program(X: T.Tensor((64, 64), "int32"), Y: T.Tensor((64, 64), "int32")):
+        with T.Kernel(1, threads=256):
+            tile, ready = T.alloc_shared((64, 64), "int32"), T.alloc_barrier(128)
+            if T.get_thread_binding() < 128:
+                T.copy(X, tile)
+                T.barrier_arrive(ready)
+                T.thread_return()
+            T.barrier_wait(ready, 0)
+            T.transpose(tile, Y)
+
+    x, y = integers((64, 64), "int32", 1, 99), np.zeros((64, 64), "int32")
+    run(target, program, x, y)
+    same(y, x.T)

@@ -1,5 +1,6 @@
 """Which values, and which paths through the program, may differ from thread to thread."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ from tl_core.ir.nodes import Scope, find, scope_of, statements
 from tl_core.ir.op import Level, op_of
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.marks import TEAM, is_scope
-from tl_passes_std.tree import bodies, header, is_parallel
+from tl_passes_std.tree import bodies, header, is_parallel, team_around, walk
 
 _ASSIGNMENTS = (tirx.Bind, tirx.BufferStore)
 
@@ -38,6 +39,24 @@ def picks_team(stmt: Stmt) -> bool:
     )
 
 
+def _changed_by_one_team(launch: Launch) -> set[Var]:
+    """The threads' own arrays that a team writes, and that its threads later read together with others."""
+    teams = [stmt for stmt in find(launch.body, tirx.AttrStmt) if is_scope(stmt, TEAM)]
+    if not teams or launch.settings.get("specialized"):
+        return set()
+    writers, readers = defaultdict(set), defaultdict(set)
+    for stmt, around in walk(launch.body):
+        effects = effects_of(header(stmt) if bodies(stmt) else stmt)
+        _, size, first = team_around(launch, around)
+        members = frozenset(range(first, first + size))
+        for found, arrays in ((writers, effects.writes), (readers, effects.reads)):
+            for array in (array for array in arrays if scope_of(array) == Scope.LOCAL):
+                found[array].add(members)
+    return {
+        array for array, runs in writers.items() if any(0 < len(a & b) < len(b) for a in runs for b in readers[array])
+    }
+
+
 class Uniformity:
     """Memory read at one address gives all threads one value, so only thread and step numbers make them differ."""
 
@@ -47,7 +66,7 @@ class Uniformity:
         In `lockstep`, only the threads that run a statement together are compared, each in the same step of its loops.
         """
         self._launch, self.lockstep = launch, lockstep
-        self.varying: set[Var] = {launch.thread, *unknown}
+        self.varying: set[Var] = {launch.thread, *unknown, *_changed_by_one_team(launch)}
         known = 0
         while known != len(self.varying):
             known = len(self.varying)

@@ -146,7 +146,13 @@ class _Inference:
         """The uses that a thread cannot serve from its own registers."""
         scalar_writes = any(use.writes for site in self.sites if site.nest is None for use in site.uses)
         uniformity = Uniformity(launch) if scalar_writes else None
-        return {use for site in self.sites for use in site.uses if not self._is_direct(site, use, uniformity)}
+        foreign = {use for site in self.sites for use in site.uses if not self._is_direct(site, use, uniformity)}
+        for site in (site for site in self.sites if site.nest and self.loops[site].replication > 1):
+            # Only one copy of a step writes shared memory. If the step reads that too, no other copy may run.
+            moved = {use.tile for use in site.uses if use in foreign}
+            if moved & site.effects.writes & site.effects.reads:
+                foreign.update(use for use in site.uses if use.writes)
+        return foreign
 
     def _is_direct(self, site: Site, use: Use, uniformity: Uniformity | None) -> bool:
         held = self.tiles.get(use.tile)

@@ -47,6 +47,7 @@ from tl_passes_std.analysis.uniformity import Uniformity, exits
 from tl_passes_std.folds import FOLDS, Partial, identity, is_changed, working_dtype
 from tl_passes_std.marks import TEAM, Team, is_scope
 from tl_passes_std.tile.block_order import block_count
+from tl_passes_std.tile.converge_tiles import HAND_SCHEDULING
 from tl_passes_std.tile.elementwise import as_parallel
 from tl_passes_std.tile.slots import spare_bytes
 from tl_passes_std.tree import (
@@ -136,7 +137,9 @@ class _Reducer:
             return "it is not relaxed"
         effects, destination = effects_of(stmt), update.value.args[0].source
         atomics = [call for call in find(stmt, Call) if ops.ATOMIC.matches(call)]
-        if effects.ops & {ops.SYNC_GRID, ops.EXTERN} or any(call.attrs["order"] != "relaxed" for call in atomics):
+        if effects.ops & {ops.SYNC_GRID, ops.EXTERN, *HAND_SCHEDULING} or any(
+            call.attrs["order"] != "relaxed" for call in atomics
+        ):
             return "the code around it orders memory"
         if self.ctx.variant.overlapping:
             return "tensors overlap"

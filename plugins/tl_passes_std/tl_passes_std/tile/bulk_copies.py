@@ -4,7 +4,9 @@ A store is left under way: its thread waits only before the tile is next written
 """
 
 import math
+from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 
 from tvm import tirx
 from tvm.ir import Call, Expr, TensorRegion, Var
@@ -32,7 +34,7 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts, is_arithmetic
 from tl_passes_std.analysis.linear import Linear, mentions
 from tl_passes_std.gemm_plan import runs_in_background
-from tl_passes_std.marks import TEAM, Team, is_scope
+from tl_passes_std.marks import ASYNC, TEAM, Team, is_scope
 from tl_passes_std.tile.bulk import Engine, Transfer
 from tl_passes_std.tree import (
     allocations,
@@ -75,6 +77,15 @@ class Stores:
             call.attrs["order"] != "relaxed" for call in calls if op_of(call) in (ops.ATOMIC, ops.TILE_ATOMIC)
         )
 
+    @cached_property
+    def refilled(self) -> set[Var]:
+        """The tiles whose next writer would not wait for a store: another team, or a load that runs ahead."""
+        scopes = find(self.launch.body, tirx.AttrStmt)
+        teams = Counter(tile for scope in scopes if is_scope(scope, TEAM) for tile in effects_of(scope).buffers)
+        ahead = {tile for scope in scopes if is_scope(scope, ASYNC) for tile in effects_of(scope).writes}
+        copies = [call for call in find(self.launch.body, Call) if ops.COPY.matches(call) and len(call.args) == 3]
+        return ahead | {copy.args[1].source for copy in copies} | {tile for tile, count in teams.items() if count > 1}
+
     def wanted(self, stmt: Stmt) -> bool:
         return self.has_background_gemm or bool(stmt.value.attrs.get("use_tma"))
 
@@ -93,6 +104,8 @@ class Stores:
         shared = sum(access.buffer.same_as(target) for access in self.effects.accesses) > 1
         if shared or self.publishes or self.ctx.variant.overlapping:
             return f"other accesses to {target.name} might have to wait for it"
+        if tile.source in self.refilled:
+            return f"{tile.source.name} may be filled again before the store has read it"
         return transfer
 
 

@@ -21,6 +21,7 @@ from tl_core.ir.nodes import (
     expr,
     extents_of,
     find,
+    is_whole,
     load,
     loop,
     region,
@@ -28,6 +29,7 @@ from tl_core.ir.nodes import (
     sequence,
     shape_of,
     starts_of,
+    statements,
     static,
     store,
     substitute,
@@ -38,12 +40,24 @@ from tl_core.ir.op import Op, op_of, with_args
 from tl_core.pipeline import Context
 from tl_passes_std import marks
 from tl_passes_std.analysis.facts import Facts
-from tl_passes_std.analysis.linear import mentions
+from tl_passes_std.analysis.facts import at as fixed_at
+from tl_passes_std.analysis.linear import Linear
 from tl_passes_std.folds import FOLDS, Partial, working_dtype
 from tl_passes_std.gemm_plan import GemmPlan, Operand, operands, plan_of, runs_in_background
 from tl_passes_std.marks import Team
 from tl_passes_std.tile.elementwise import as_parallel, element, span_of
-from tl_passes_std.tree import Parallel, allocate, counted, is_parallel, map_statements, map_teamwise
+from tl_passes_std.tile.teams import by_team
+from tl_passes_std.tree import (
+    Parallel,
+    allocate,
+    bodies,
+    counted,
+    is_parallel,
+    map_statements,
+    map_teamwise,
+    team_around,
+    walk,
+)
 
 _MASKED_LIMIT = 4096
 """A loop of run-time size that cannot pass this many steps is run at that size, under a mask."""
@@ -56,7 +70,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         rule = _RULES.get(op_of(stmt)) if isinstance(stmt, tirx.Evaluate) else None  # type: ignore[arg-type]
         return rule(stmt.value, ctx, facts) if rule else None
 
-    launch = Launch.of(launch.into(func, body=_with_reducers(map_statements(launch.body, expand))))
+    launch = Launch.of(launch.into(func, body=map_statements(_with_reducers(launch), expand)))
     sized = map_teamwise(
         launch, lambda stmt, team: _sized(Parallel.of(stmt), team, facts) if is_parallel(stmt) else None
     )
@@ -248,19 +262,32 @@ _RULES: dict[Op, Callable[[Call, Context, Facts], Stmt | None]] = {
 }
 
 
-def _with_reducers(body: Stmt) -> Stmt:
+def _with_reducers(launch: Launch) -> Stmt:
     """Gathers the atomic updates of a fragment in a partial one, which `FINALIZE_REDUCER` folds in."""
     partials = {
         tile: Partial(tile.name, shape_of(tile), dtype_of(tile), call.attrs["op"], call.span)
-        for call in find(body, Call)
+        for call in find(launch.body, Call)
         if ops.ATOMIC.matches(call) and scope_of(tile := call.args[0].source) == Scope.FRAGMENT
     }
 
-    def change(stmt: Stmt) -> Stmt | None:
+    if not partials and ops.FINALIZE_REDUCER not in effects_of(launch.body).ops:
+        return launch.body
+    updaters = {
+        (update.args[0].source, *team_around(launch, around)[1:]): None
+        for stmt, around in walk(launch.body)
+        if (update := ops.ATOMIC.match(stmt)) is not None
+    }
+
+    def change(stmt: Stmt, team: Team) -> Stmt | None:
         if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in partials:
-            return sequence([stmt, partials[stmt.buffer].declare()])
+            storage, reset = statements(partials[stmt.buffer].declare())
+            runs = [(first, size) for tile, size, first in updaters if tile.same_as(stmt.buffer)]
+            resets = [reset if size == team.size else by_team(launch, first, size, reset) for first, size in runs]
+            return sequence([stmt, storage, *resets])
         if (update := ops.ATOMIC.match(stmt)) is not None and update.args[0].source in partials:
             return partials[update.args[0].source].update(starts_of(update.args[0]), update.args[1], stmt.span)
+        if (fill := ops.FILL.match(stmt)) is not None and fill.args[0].source in partials and is_whole(fill.args[0]):
+            return sequence([stmt, partials[fill.args[0].source].reset()])  # it overrides the updates so far
         if (finalize := ops.FINALIZE_REDUCER.match(stmt)) is None:
             return None
         tile = finalize.args[0].source
@@ -273,7 +300,25 @@ def _with_reducers(body: Stmt) -> Stmt:
 
         return sequence([partial.finish(deliver, stmt.span), partial.reset()])
 
-    return map_statements(body, change)
+    return map_teamwise(launch, change)
+
+
+def _fragment_limits(nest: Parallel, var: Var, facts: Facts) -> list[int]:
+    """Values that an index cannot reach, since every step uses it to walk along a fragment."""
+    certain = [stmt for stmt in statements(nest.body) if not bodies(stmt)]
+    lazy = {read for node in find(certain, (tirx.And, tirx.Or, Call)) for read in _lazy_loads(node)}
+    return [
+        size - low
+        for access in effects_of(certain).accesses
+        if scope_of(access.buffer) == Scope.FRAGMENT and access.node not in lazy
+        for size, index in zip(shape_of(access.buffer), access.node.indices)
+        if Linear.of(index).slope(var) == 1 and (low := facts.bounds(fixed_at(index, {var: 0}))[0]) >= -_MASKED_LIMIT
+    ]
+
+
+def _lazy_loads(node: Expr) -> list[Expr]:
+    sides = node.args[1:] if ops.IF_THEN_ELSE.matches(node) else [] if isinstance(node, Call) else [node.b]
+    return find(list(sides), TensorLoad)
 
 
 def _sized(nest: Parallel, team: Team, facts: Facts) -> Stmt:
@@ -284,14 +329,8 @@ def _sized(nest: Parallel, team: Team, facts: Facts) -> Stmt:
     for axis, (var, extent) in enumerate(zip(nest.vars, nest.extents)):
         if static(extent) is not None:
             continue
-        rooms = [
-            size
-            for access in effects_of(nest.body).accesses
-            if scope_of(access.buffer) == Scope.FRAGMENT
-            for size, index in zip(shape_of(access.buffer), access.node.indices)
-            if index.same_as(var) or (isinstance(index, tirx.Add) and mentions(index, {var}))
-        ]
-        names[axis], most = Var(var.name, "int32"), min([facts.bounds(extent)[1], *([max(rooms)] if rooms else [])])
+        rooms = _fragment_limits(nest, var, facts)
+        names[axis], most = Var(var.name, "int32"), min([facts.bounds(extent)[1], *rooms])
         index = cast(names[axis], dtype_of(var))
         if not rooms and most > _MASKED_LIMIT:
             others = math.prod(size for size in extents if static(size) is not None)

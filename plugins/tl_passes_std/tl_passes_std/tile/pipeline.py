@@ -31,6 +31,7 @@ from tl_core.pipeline import Context
 from tl_passes_std import marks
 from tl_passes_std.analysis.facts import at
 from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, loaded_tile, tile_loads
+from tl_passes_std.analysis.uniformity import exits
 from tl_passes_std.gemm_plan import runs_in_background
 from tl_passes_std.tile.slots import in_slots, layout_with_slots, spare_bytes, stage_limit, with_slots
 from tl_passes_std.tree import allocate, counted, defined_in, footprint, fresh, layouts_in, map_statements, walk
@@ -99,6 +100,8 @@ def _detached(load: TileLoad | None, loop: tirx.For, ctx: Context) -> Stmt | str
     inside, sources = effects_of(loop.body), effects_of(stmt).reads
     if sources & inside.writes or variables(stmt) & (set(defined_in(loop.body)) - set(defined_in(stmt)) - {load.tile}):
         return "what it loads, or from where, depends on the loop's own work"
+    if exits(loop) and any(scope_of(source) != Scope.GLOBAL and shape_of(source) != (1,) for source in sources):
+        return "a step after the loop's `break` might read outside a tile"
     orders = any(call.attrs["order"] != "relaxed" for call in find(loop.body, tirx.Expr) if ops.ATOMIC.matches(call))
     if orders or inside.ops & _ORDERING:
         return "the loop synchronises with other blocks or warps"

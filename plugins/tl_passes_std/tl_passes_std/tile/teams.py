@@ -20,7 +20,7 @@ from tl_core.ir.op import Level, op_of
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
 from tl_passes_std.analysis.uniformity import Uniformity
 from tl_passes_std.marks import TEAM, Team, is_scope
-from tl_passes_std.tree import allocate, bodies, is_parallel, map_statements, rebuilt, team_around, walk
+from tl_passes_std.tree import allocate, bodies, fresh, is_parallel, map_statements, rebuilt, team_around, walk
 
 
 def is_collective(stmt: Stmt) -> bool:
@@ -99,25 +99,29 @@ def _with_group_numbers(body: Stmt, thread: Var, members: np.ndarray) -> Stmt:
     return rewrite(body, (tirx.FloorDiv, tirx.RShift), settle)
 
 
-def _with_loans(launch: Launch, body: Stmt) -> Stmt:
+def by_team(launch: Launch, first: int, size: int, stmt: Stmt) -> Stmt:
+    """A statement of the block, done by a run of its threads."""
     block = Team(launch.thread, launch.threads)
-    holders: dict[Var, dict[tuple[int, int], None]] = defaultdict(dict)
+    inside = tirx.And(block.thread >= first, block.thread < first + size)
+    return when(inside, block.subteam(first, size, fresh(stmt), stmt.span), stmt.span)
+
+
+def _with_loans(launch: Launch, body: Stmt) -> Stmt:
+    holders: dict[Var, dict[tuple[int, int], bool]] = defaultdict(dict)
+    """For each fragment, the teams that use it, and whether each writes it."""
     for stmt, around in walk(body):
-        if (not bodies(stmt)) and (team := team_around(launch, around)).size != block.size:
-            for access in effects_of(stmt).accesses:
-                if scope_of(access.buffer) == Scope.FRAGMENT:
-                    holders[access.buffer][team.first, team.size] = None
+        if (not bodies(stmt)) and (team := team_around(launch, around)).size != launch.threads:
+            for tile, mode, _ in effects_of(stmt).accesses:
+                if scope_of(tile) == Scope.FRAGMENT:
+                    run = team.first, team.size
+                    holders[tile][run] = holders[tile].get(run, False) or mode in "wua"
     loans = {tile: buffer(f"{tile.name}_lent", shape_of(tile), dtype_of(tile), Scope.SHARED) for tile in holders}
+    # Teams that all write a fragment have one each. If one only reads what another writes, it must be shared.
+    passed = {tile: loans.pop(tile) for tile, writes in holders.items() if len(set(writes.values())) > 1}
+    body, holders = substitute(body, passed), {tile: holders[tile] for tile in loans}
 
     def by_holders(tile: Var, stmt: Stmt) -> Stmt:
-        return sequence(
-            when(
-                tirx.And(block.thread >= first, block.thread < first + size),
-                block.subteam(first, size, stmt, stmt.span),
-                stmt.span,
-            )
-            for first, size in holders[tile]
-        )
+        return sequence(by_team(launch, first, size, stmt) for first, size in holders[tile])
 
     def change(stmt: Stmt) -> Stmt | None:
         if is_scope(stmt, TEAM) or ops.ANNOTATE_LAYOUT.matches(stmt):
