@@ -78,7 +78,7 @@ def gemm(w):
     for _ in range(times):
         a = _operand(w, (k, m) if flips[0] else (m, k), dtype, w.pick("shared", "shared", "fragment"))
         b = _operand(w, (n, k) if flips[1] else (k, n), dtype, w.pick(*["shared"] * 6, "fragment", "global"))
-        clear = w.pick(False, False, True, f"{w.pick(*w.scalars)} % 2 == 0")
+        clear = w.pick(False, False, True, condition(w, w.scalars))
         sums = c.name if parts == 1 else c.part([0, f"{w.pick(*w.scalars)} % 2 * {n}"], (m, n))
         w.emit(f"T.gemm({a}, {b}, {sums}{settings(w, *flips, clear)})")
         flips = flips if w.chance(0.5) else flips[::-1]
@@ -142,7 +142,7 @@ def _meanwhile(w, other_work, *visible, chance=0.15):
             w.tiles = [*w.tiles[-1:], *visible]
             for tile in visible:
                 tile.writable = False
-            other_work(w)
+            w.store(w.pick(*visible)) if w.chance(0.15) else other_work(w)
             for tile in visible:
                 tile.writable = True
 

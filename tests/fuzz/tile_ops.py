@@ -92,16 +92,20 @@ def over(w, shape, may_shorten=False):
         order.reverse()
     if may_shorten and w.chance(0.12):
         axis = w.pick(*order)
-        extents[axis] = f"T.min({w.pick(*w.scalars)} * {w.pick(1, 5)} + {w.between(0, shape[axis])}, {shape[axis]})"
+        extents[axis] = f"T.min({_scalar(w)} % 99 * {w.pick(1, 5)} + {w.between(0, shape[axis])}, {shape[axis]})"
     with w.block(f"for {listed(steps[a] for a in order)} in T.Parallel({listed(extents[a] for a in order)}):"):
         yield steps
 
 
-def _box(w, tile, extents):
+def _scalar(w, from_memory=True):
+    return as_int(values.read(w, w.scalars, depth=0)) if from_memory and w.chance(0.2) else w.pick(*w.scalars)
+
+
+def _box(w, tile, extents, from_memory=True):
     """Where a part of these extents may start."""
     starts = []
     for size, extent in zip(tile.shape, extents):
-        room, scalar = size - extent, w.pick(*w.scalars)
+        room, scalar = size - extent, _scalar(w, from_memory)
         moving = f"{scalar} % {size // extent} * {extent}" if w.chance(0.6) else f"{scalar} % {room + 1}"
         starts.append(moving if room and w.chance(0.3) else w.pick(0, room, w.between(0, room)))
     return starts
@@ -147,7 +151,7 @@ def parallel(w):
     others = [t for t in w.tiles if t.writable and t is not tile and list(t.shape) == extents]
     tiles = [tile, w.pick(*others)] if others and w.chance(0.4) else [tile]
     with over(w, extents, may_shorten=True) as steps:
-        place = [f"{start} + {step}" if start else step for start, step in zip(_box(w, tile, extents), steps)]
+        place = [f"{start} + {step}" if start else step for start, step in zip(_box(w, tile, extents, False), steps)]
         if w.chance(0.1):
             axis, by = w.between(0, len(place) - 1), w.pick(*w.scalars, 1)
             size = tile.shape[axis]
@@ -220,7 +224,7 @@ def copy(w):
     starts = _box(w, source, extents), _box(w, tile, extents)
     if w.chance(0.15):
         axis = w.between(0, rank - 1)
-        extents[axis] = f"({w.pick(*w.scalars)} + {w.between(0, 40)}) % {extents[axis] + 1}"
+        extents[axis] = f"({_scalar(w)} + {w.between(0, 40)}) % {extents[axis] + 1}"
     w.emit(f"T.copy({source.part(starts[0], extents)}, {tile.part(starts[1], extents)})")
 
 
@@ -306,7 +310,7 @@ def reducer(w):
         element, update = tile.at(values.indices(w, tile, steps)), cast(within(w, value(w, steps), -3, 3), tile.dtype)
         w.emit(f"{element} += {update}" if op == "sum" else f"{element} = T.{op}({element}, {update})")
     w.emit(f"T.finalize_reducer({tile.name})")
-    tile.unread = True
+    tile.unread, tile.writable = True, False  # a store might read as another update
     w.tiles.append(tile)
 
 
