@@ -211,6 +211,8 @@ def attention(w, other_work):
     (m, n, depth), dtype = _sizes(w), w.pick(*["float16", "bfloat16"] * 7, "float8_e4m3fn", "float32")
     n, width, most = min(n + n % 16, 64), w.pick(depth, 16, 32), w.pick(3, 1, 2, 4, 8, 8)
     depth, (block, head) = min(depth, 16 if dtype == "float32" else 64), (*w.blocks, None)[:2]
+    if w.regular and w.roomy and w.threads == 256 and "16" in dtype and w.chance(0.3):
+        m, n, depth, width, most = 128, 16, 256, 256, min(most, 3)  # enough work for groups to take turns
     q = w.allocate(w.pick(*["shared"] * 5, "fragment"), (m, depth), dtype, -3, 3)
     keys, flip = w.allocate("shared", (n, depth), dtype, -3, 3), w.chance(0.3)
     items = w.allocate("shared", (width, n) if flip else (n, width), dtype, -3, 3)

@@ -1,5 +1,7 @@
 """Whole programs: a launch, control flow, and the options to compile with."""
 
+import math
+
 from hypothesis import strategies
 
 from tests.fuzz import by_hand, gemms, threads, tile_ops
@@ -137,7 +139,7 @@ def _grid(w, products):
 def generate(random, statements=None, barriers=True):
     """The text of a module with a valid, race-free program.
 
-    `statements` overrides its length. Without `barriers`, it is not scheduled by hand.
+    `statements` overrides its length. Without `barriers`, it is not scheduled by hand, and uses less shared memory.
     """
     dice = Writer(random, (), 1, 0)
     centre = dice.pick(None, gemms.matmul, None, gemms.attention)
@@ -149,6 +151,7 @@ def generate(random, statements=None, barriers=True):
     else:
         size = dice.pick(128, 32, 64, 128, 256, 96, 1, 7, 33, 48, 100, 192, 64, 512)
     w = Writer(random, _grid(dice, centre), size, dice.pick(0, 0, 0, 0, 0.3))
+    w.roomy = barriers and math.prod(block.high + 1 for block in w.blocks) <= 6
     if centre and w.chance(0.6):
         w.regular, w.irregular = True, 0
     if len(w.blocks) > 1 and w.chance(0.2):
