@@ -95,6 +95,7 @@ _SIMPLE = {
     tile_ops.interleave: 3,
     tile_ops.reshaped_copy: 2,
     tile_ops.long_rows: 2,
+    tile_ops.overlapping: 1,
     tile_ops.fill: 2,
     tile_ops.reduce: 7,
     tile_ops.scan: 2,

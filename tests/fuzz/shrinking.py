@@ -26,7 +26,7 @@ def _without_unused(tree):
     program.args.args = [parameter for parameter in program.args.args if parameter.arg in kept]
     *made, result = arguments.body
     result.value.elts = [name for name in result.value.elts if name.id in kept]
-    kept |= {stmt.value.id for stmt in made if isinstance(stmt.value, ast.Name) and stmt.targets[0].id in kept}
+    kept |= {name for stmt in made if stmt.targets[0].id in kept for name in _names(stmt.value)}
     arguments.body = [*(stmt for stmt in made if stmt.targets[0].id in kept), result]
     kept = _names(program) | {"options"}
     tree.body = [stmt for stmt in tree.body if not isinstance(stmt, ast.Assign) or stmt.targets[0].id in kept]

@@ -212,6 +212,18 @@ def long_rows(w):
             w.emit(f"{out.at(steps)} = {within(w, result, -3, 3)}")
 
 
+def overlapping(w):
+    """Writes one tensor, and reads another that shares most of its memory."""
+    windows = list(w.shifted_windows(w.shape(), w.dtype(-3, 3), -3, 3))
+    written, read = windows[:: w.pick(1, -1)]
+    if w.chance(0.5):
+        w.emit(f"T.copy({read.part()}, {written.part()})")
+    else:
+        with over(w, written.shape) as steps:
+            w.emit(f"{written.at(steps)} = {within(w, value(w, steps), -3, 3)}")
+    w.tiles.append(read)
+
+
 def copy(w):
     """Between parts of two tiles, or of one."""
     tile = destination(w)

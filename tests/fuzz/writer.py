@@ -238,6 +238,18 @@ class Writer:
         self.arguments.append(f"{name} = {tile.names[0]}")
         tile.names.append(name)
 
+    def shifted_windows(self, shape, dtype, low, high):
+        """Two windows on one tensor, the second a few elements further along its rows."""
+        base, shift = self.name("both"), self.pick(1, 16, 3, 8)
+        sizes = [*(block.high + 1 for block in self.blocks), *shape]
+        whole = (*sizes[:-1], sizes[-1] + shift)
+        strides = tuple(math.prod(whole[axis + 1 :]) for axis in range(len(whole)))
+        self.arguments.append(f'{base} = array({whole}, "{dtype}", {low}, {high}, {len(self.arguments)})')
+        for columns in (f":-{shift}", f"{shift}:"):
+            self.parameters[name := self.name("Y")] = f'T.StridedTensor({tuple(sizes)}, {strides}, "{dtype}")'
+            self.arguments.append(f"{name} = {base}[..., {columns}]")
+            yield Tile([name], "global", shape, dtype, low, high, (*map(str, self.blocks), *[0] * len(shape)))
+
     def _symbol(self, stem):
         name = self.name(stem)
         self.symbols.append(f'{name} = T.dynamic("{name}", "{self.pick("int32", "int32", "int32", "int64")}")')
