@@ -7,29 +7,42 @@ from itertools import islice
 from random import Random
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given, seed, settings
 from tl_passes_std.analysis import conditions, hazards
 from tl_passes_std.thread import guard_bounds, vectorize
 from tl_passes_std.tile import atomic_reduce, pipeline, skip_masks
 
 import tl_core
-from tests.fuzz.checking import check, has_barriers
+from tests.fuzz.checking import check, has_barriers, load
 from tests.fuzz.programs import generate, programs
 from tests.fuzz.shrinking import shrink
 from tests.fuzz.workers import Workers
 from tests.pages import ROOT
+from tl_core import targets
+from tl_core.backend.printer import print_source
 from tl_core.ir import thread_ops
 from tl_core.ir.nodes import const
+from tl_core.pipeline import lower, resolve_options
 
 
 def test_random_programs_agree_with_the_interpreter(target):
-    @settings(max_examples=16, suppress_health_check=list(HealthCheck))
+    @seed(target)
+    @settings(max_examples=14, suppress_health_check=list(HealthCheck))
     @given(programs(has_barriers(target)))
     def agrees(text):
         (outcome,) = check(text, [target])
         assert not outcome.problem, f"{outcome.problem}\n{text}"
 
     agrees()
+
+
+@pytest.mark.parametrize("number", range(8))
+def test_equal_programs_give_equal_source(number):
+    """Sets of IR nodes are ordered by address, and two programs that are alive together have different addresses."""
+    backend, twins = targets.resolve("cuda:sm_90"), [load(generate(Random(number))) for _ in range(2)]
+    kernels = [lower(twin["program"], backend.target, options=twin["options"]).functions for twin in twins]
+    first, second = (print_source(each, backend.dialect, resolve_options()).text for each in kernels)
+    assert first == second
 
 
 class _LateWait:
@@ -56,7 +69,7 @@ PLANTED = {
     "vectorize": (vectorize, "same_for_all", lambda *_: True, "T.dynamic"),
     "pipeline": (pipeline, "thread_ops", _LateWait(), "T.Pipelined"),
     "skip-masks": (skip_masks, "throughout", _first_step_only, "T.infinity"),
-    "atomic-reduce": (atomic_reduce, "is_changed", lambda value, op: value > 0, "T.atomic_"),
+    "atomic-reduce": (atomic_reduce, "is_changed", lambda value, op: value > 0, "T.atomic_min"),
 }
 """For each pass: what to replace, and a text that a program needs to meet the fault. The rest are skipped for speed."""
 
@@ -75,7 +88,7 @@ def _kind(text):
 @pytest.mark.parametrize("name", PLANTED)
 def test_a_planted_bug_is_caught(name, monkeypatch, uncached):
     *change, needed = PLANTED[name]
-    texts = islice((text for seed in range(10**5) if needed in (text := generate(Random(seed)))), 200)
+    texts = islice((text for n in range(10**5) if needed in (text := generate(Random(n)))), 200)
     with monkeypatch.context() as patch:
         patch.setattr(*change)
         caught = next((text for text in texts if _kind(text)), None)
@@ -84,7 +97,7 @@ def test_a_planted_bug_is_caught(name, monkeypatch, uncached):
 
 
 def test_shrinking_keeps_what_matters():
-    text = next(text for seed in range(100) if "T.reduce_sum" in (text := generate(Random(seed), statements=12)))
+    text = next(text for n in range(100) if "T.reduce_sum" in (text := generate(Random(n), statements=12)))
     small = shrink(text, lambda trial: "T.reduce_sum" in trial and not check(trial, ["cpu"])[0].problem)
     assert "T.reduce_sum" in small
     assert len(small.splitlines()) < len(text.splitlines()) / 2

@@ -44,7 +44,8 @@ def _changed_by_one_team(launch: Launch) -> set[Var]:
     teams = [stmt for stmt in find(launch.body, tirx.AttrStmt) if is_scope(stmt, TEAM)]
     if not teams or launch.settings.get("specialized"):
         return set()
-    writers, readers = defaultdict(set), defaultdict(set)
+    writers: dict[Var, set[frozenset[int]]] = defaultdict(set)
+    readers: dict[Var, set[frozenset[int]]] = defaultdict(set)
     for stmt, around in walk(launch.body):
         effects = effects_of(header(stmt) if bodies(stmt) else stmt)
         _, size, first = team_around(launch, around)
