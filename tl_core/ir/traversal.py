@@ -44,7 +44,20 @@ def find(node: Any, kinds: Kinds, outermost_first: bool = False) -> list[Any]:
 
 def rewrite(node: Any, kinds: Kinds, rule: Callable[[Any], Any]) -> Any:
     """`node` with `rule` applied, from the leaves up, to each node of the given classes."""
-    return _MAP(node, _entries(kinds, rule), _NONE, _POST)
+    errors: list[BaseException] = []
+
+    # No exception may pass through the native walk: tvm-ffi 0.1.14 frees a rebuilt node and then notes it in the error.
+    def guarded(part: Any) -> Any:
+        try:
+            return part if errors else rule(part)
+        except BaseException as error:
+            errors.append(error)
+            return part
+
+    result = _MAP(node, _entries(kinds, guarded), _NONE, _POST)
+    if errors:
+        raise errors.pop()
+    return result
 
 
 def mutate(node: Any, kinds: Kinds, rule: Callable[[Any, tvm_ffi.StructuralMutator], Any]) -> Any:
@@ -57,7 +70,7 @@ def substitute(node: Any, values: Mapping[Var, Expr]) -> Any:
     if not values:
         return node
     by_address = {var.__chandle__(): value for var, value in values.items()}
-    return rewrite(node, Var, lambda var: by_address.get(var.__chandle__(), var))
+    return _MAP(node, _entries(Var, lambda var: by_address.get(var.__chandle__(), var)), _NONE, _POST)
 
 
 def variables(node: Any) -> set[Var]:
