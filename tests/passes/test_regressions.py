@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from tvm import tirx
 
 import tl_core
 import tl_core.language as T
 from tests.fuzz.checking import has_barriers
 from tl_core.conformance.harness import integers, run, same
+from tl_core.ir.nodes import expr, rewrite
 
 
 @pytest.fixture
@@ -442,3 +444,47 @@ def test_a_warp_group_returns_early(target, by_hand):
     x, y = integers((64, 64), "int32", 1, 99), np.zeros((64, 64), "int32")
     run(target, program, x, y)
     same(y, x.T)
+
+
+def test_single_threads_of_a_hand_scheduled_program_use_a_fragment(target, by_hand):
+    @T.prim_func
+    def program(X: T.Tensor((3, 32), "int32"), Y: T.Tensor((2, 3, 32), "int32")):
+        with T.Kernel(1, threads=256):
+            tx, unused = T.get_thread_binding(), T.alloc_barrier(256)
+            tile, own = T.alloc_fragment((3, 32), "int32"), T.alloc_fragment((3, 32), "int32")
+            T.barrier_arrive(unused)
+            T.copy(X, tile)
+            if tx < 96:
+                tile[tx % 3, tx // 3] += tx % 3
+                own[tx // 32, tx % 32] = tx
+                Y[1, tx % 3, tx // 3] = own[tx % 3, tx // 3]
+            T.copy(tile, Y[0, :, :])
+
+    x, y = integers((3, 32), "int32"), np.zeros((2, 3, 32), "int32")
+    run(target, program, x, y)
+    same(y, [x + np.arange(3)[:, None], np.arange(96).reshape(3, 32)])
+
+
+def test_a_vectorized_loop_gathers_inside_a_parallel_one(target):
+    @T.prim_func
+    def program(X: T.Tensor((256, 4), "float32"), Y: T.Tensor((4, 256), "float32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(256):
+                for e in T.vectorized(4):
+                    Y[e, i] = X[i, 3 - e] + X[255 - i, e * 3 % 4]
+
+    x, y = integers((256, 4), "float32"), np.zeros((4, 256), "float32")
+    run(target, program, x, y)
+    same(y, (x[:, ::-1] + x[::-1, [0, 3, 2, 1]]).T)
+
+
+def test_an_error_at_a_rebuilt_node_leaves_the_heap_alone():
+    def rule(node):
+        if isinstance(node, tirx.For):
+            raise KeyError("mine")
+        return tirx.Evaluate(expr(1))
+
+    body = product().body
+    for _ in range(200):
+        with pytest.raises(KeyError, match="mine"):
+            rewrite(body, (tirx.Evaluate, tirx.For), rule)

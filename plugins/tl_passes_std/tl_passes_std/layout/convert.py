@@ -19,6 +19,7 @@ from tl_core.ir.nodes import Scope, buffer, load, loop, mutate, rewrite, sequenc
 from tl_core.ir.op import Level, op_of
 from tl_core.pipeline import Context
 from tl_passes_std.layout.sites import Site, Use
+from tl_passes_std.marks import TEAM, is_scope
 from tl_passes_std.tree import Parallel, allocate, bodies, defined_in, is_parallel, map_bodies, walk
 
 
@@ -36,7 +37,7 @@ def through_shared(
                 )
                 raise CompileError(problem, site.stmt.span, "Pass it between warp groups through a shared tile.")
 
-    def visit(stmt: Stmt, shared: dict[Use, Var]) -> Stmt:
+    def visit(stmt: Stmt, shared: dict[Use, Var], unset: set[Var]) -> Stmt:
         before, after = [], []
         inside = [use for inner, _ in walk(stmt) if inner in by_stmt for use in by_stmt[inner].uses] if foreign else []
         for tile in dict.fromkeys(use.tile for use in inside if use in foreign and use not in shared):
@@ -45,7 +46,9 @@ def through_shared(
                 continue
             scratch = buffer(f"{tile.name}_scratch", shape_of(tile), dtype_of(tile), Scope.SHARED)
             ctx.note(stmt.span, "layout", f"{tile.name} goes through shared memory, as other threads hold what is used")
-            before += [allocate(scratch, stmt.span), _copy(tile, scratch, layouts[tile], stmt.span)]
+            before.append(allocate(scratch, stmt.span))
+            if tile not in unset or not any(use.writes for use in taken):
+                before.append(_copy(tile, scratch, layouts[tile], stmt.span))
             if any(use.writes for use in taken):
                 after.append(_copy(scratch, tile, layouts[tile], stmt.span))
             shared = shared | dict.fromkeys(taken, scratch)
@@ -59,7 +62,14 @@ def through_shared(
         return sequence([*before, stmt, *after])
 
     def block(part: Stmt, shared: dict[Use, Var]) -> Stmt:
-        return sequence([visit(stmt, shared) for stmt in statements(part)])
+        parts, unset = [], set[Var]()
+        for stmt in statements(part):
+            parts.append(visit(stmt, shared, unset))
+            if foreign:
+                unset = (
+                    unset | {stmt.buffer} if isinstance(stmt, tirx.AllocBuffer) else unset - effects_of(stmt).buffers
+                )
+        return sequence(parts)
 
     return block(body, {})
 
@@ -69,7 +79,7 @@ def _moved_uses(stmt: Stmt, tile: Var, uses: list[Use], foreign: set[Use]) -> li
     away = [use for use in uses if use in foreign]
     written = any(use.writes for use in uses)
     inner = [part for part, _ in walk(stmt)]
-    if tile in set(defined_in(stmt)):
+    if tile in set(defined_in(stmt)) or any(is_scope(part, TEAM) for part in inner):
         return []
     collective = any(is_parallel(part) or ((op := op_of(part)) and op.level is Level.TILE) for part in inner)
     if is_parallel(stmt) or not collective or not bodies(stmt):

@@ -6,6 +6,7 @@ remains gets a coalesced layout. A use that ends up in the wrong thread goes thr
 """
 
 import math
+from collections.abc import Collection
 
 from tvm import tirx
 from tvm.ir import Var
@@ -34,6 +35,9 @@ from tl_passes_std.tree import (
 _REPLICATED_LIMIT = 32
 """A fragment this small, if used outside parallel loops, is held whole by every thread."""
 
+_SPARE_REGISTERS = 32
+"""What it may cost to spare a fragment its way through shared memory."""
+
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
@@ -48,10 +52,18 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
             break
         pinned |= {tile: replicated(shape_of(tile), threads) for tile, threads in stuck.items()}
 
+    # A loop over one row of a fragment loses to the loops over all of it. If it chooses first, both may be served.
+    if losers := {site for site in sites if site.nest and not foreign.isdisjoint(site.uses)}:
+        other = _Inference(sites, pinned, partials_in(launch.body), ctx, facts, losers)
+        still = other.foreign_uses(launch)
+        if still < foreign and other.registers() <= inference.registers() + _SPARE_REGISTERS:
+            inference, foreign = other, still
+
     layouts: dict[Var, Layout | SharedLayout] = dict(inference.tiles)
+    users = {use.tile: site.team.size for site in sites for use in site.uses}
     for stmt, around in walk(launch.body):
         if isinstance(stmt, tirx.AllocBuffer) and "layout" not in stmt.annotations and stmt.buffer not in layouts:
-            shape, threads = shape_of(stmt.buffer), team_around(launch, around).size
+            shape, threads = shape_of(stmt.buffer), users.get(stmt.buffer) or team_around(launch, around).size
             if scope_of(stmt.buffer) == Scope.FRAGMENT:
                 layouts[stmt.buffer] = spread(shape, threads, len(shape) - 1, 1, ctx.target.lanes)
     body = through_shared(launch.body, sites, inference.loops, layouts, foreign, ctx)
@@ -84,13 +96,26 @@ def _pinned(launch: Launch, sites: list[Site]) -> dict[Var, Layout]:
 
 class _Inference:
     def __init__(
-        self, sites: list[Site], pinned: dict[Var, Layout], partials: set[Var], ctx: Context, facts: Facts
+        self,
+        sites: list[Site],
+        pinned: dict[Var, Layout],
+        partials: set[Var],
+        ctx: Context,
+        facts: Facts,
+        first: Collection[Site] = (),
     ) -> None:
         self.sites, self.partials, self.ctx = sites, partials, ctx
         self.tiles = dict(pinned)
         self.loops: dict[Site, Layout] = {}
         self.folded_in = {use.tile for site in sites for use in site.uses if use.updates}
         pending = sorted((site for site in sites if site.nest), key=self._precedence)
+        for site in [site for site in pending if site in first]:
+            assert site.nest is not None
+            own, threads = self._inherited(site), site.team.size
+            self._settle(
+                site, own or coalesced(site.nest, site.team.size, ctx.target, facts, self._may_replicate(site))
+            )
+            pending.remove(site)
         while pending:
             site, layout = next(((s, found) for s in pending if (found := self._inherited(s))), (pending[0], None))
             # A small loop that would settle a fragment which a larger loop uses waits for that one.
@@ -100,6 +125,9 @@ class _Inference:
                 layout = coalesced(site.nest, site.team.size, ctx.target, facts, self._may_replicate(site))
             pending.remove(site)
             self._settle(site, layout)
+
+    def registers(self) -> int:
+        return sum(layout.register_count for layout in self.tiles.values())
 
     @staticmethod
     def _precedence(site: Site) -> tuple[int, bool, bool]:

@@ -102,7 +102,7 @@ def _may_distribute(stmt: tirx.For, ctx: Context) -> bool:
     """Whether each statement may run for all lanes before the next runs for any."""
     effects, inner = effects_of(stmt.body), [part for part, _ in walk(stmt.body)]
     if any(isinstance(part, tirx.AllocBuffer | tirx.Break) for part in inner) or find(
-        stmt.body, (tirx.Ramp, tirx.Broadcast)
+        stmt.body, (tirx.Ramp, tirx.Broadcast, tirx.Shuffle)
     ):
         return False
     if any(op.level is not Level.PURE for op in effects.ops - {ops.ATOMIC, ops.ASSUME}):
