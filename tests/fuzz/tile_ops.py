@@ -39,6 +39,12 @@ def new_tile(w, shape=None, dtype=None, scope=None, limit=None):
     elif kind < 6:
         source = w.window(shape, dtype if w.chance(0.7) else w.dtype(low, high), low, high)
         w.emit(f"T.copy({source.part()}, {tile.name})")
+    elif kind == 7 and shape[0] > 1:
+        cut, zeros = w.between(1, shape[0] - 1), [0] * (len(shape) - 1)
+        source = w.window(shape, dtype, low, high)
+        for first, count in (cut, shape[0] - cut), (0, cut):
+            box = [first, *zeros], [count, *shape[1:]]
+            w.emit(f"T.copy({source.part(*box)}, {tile.part(*box)})")
     elif kind == 6:
         w.emit(f"T.fill({tile.name}, {within(w, value(w, w.scalars, depth=0), low, high)})")
     else:

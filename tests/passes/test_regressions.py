@@ -488,3 +488,17 @@ def test_an_error_at_a_rebuilt_node_leaves_the_heap_alone():
     for _ in range(200):
         with pytest.raises(KeyError, match="mine"):
             rewrite(body, (tirx.Evaluate, tirx.For), rule)
+
+
+def test_a_fragment_is_set_piece_by_piece(target):
+    @T.prim_func
+    def program(X: T.Tensor((64, 64), "int32"), Y: T.Tensor((64, 64), "int32")):
+        with T.Kernel(1, threads=64):
+            tile = T.alloc_fragment((64, 64), "int32")
+            tile[0, T.get_thread_binding()] = 9
+            T.copy(X[1:64, :], tile[1:64, :])
+            T.copy(tile, Y)
+
+    x, y = integers((64, 64), "int32"), np.zeros((64, 64), "int32")
+    run(target, program, x, y)
+    same(y, [[9] * 64, *x[1:]])

@@ -4,6 +4,7 @@ The fragment is written to a scratch tile before the largest statement in which 
 and read back afterwards if those uses write.
 """
 
+import math
 from collections.abc import Mapping
 
 import tvm_ffi
@@ -47,7 +48,7 @@ def through_shared(
             scratch = buffer(f"{tile.name}_scratch", shape_of(tile), dtype_of(tile), Scope.SHARED)
             ctx.note(stmt.span, "layout", f"{tile.name} goes through shared memory, as other threads hold what is used")
             before.append(allocate(scratch, stmt.span))
-            if tile not in unset or not any(use.writes for use in taken):
+            if not (tile in unset and _sets_all(by_stmt.get(stmt), taken)):
                 before.append(_copy(tile, scratch, layouts[tile], stmt.span))
             if any(use.writes for use in taken):
                 after.append(_copy(scratch, tile, layouts[tile], stmt.span))
@@ -88,6 +89,12 @@ def _moved_uses(stmt: Stmt, tile: Var, uses: list[Use], foreign: set[Use]) -> li
     if not isinstance(stmt, tirx.For) or any(use.updates for use in uses) or any(a.mode != "r" for a in as_whole):
         return []
     return away if not written or (len(away) == len(uses) and not as_whole) else []
+
+
+def _sets_all(site: Site | None, uses: list[Use]) -> bool:
+    """Whether each step of a loop writes an element, and there are as many steps as elements."""
+    certain = [use for use in uses if use.writes and use.around and is_parallel(use.around[-1])]
+    return bool(site and certain) and site.size == math.prod(shape_of(certain[0].tile))  # type: ignore[union-attr]
 
 
 def _copy(source: Var, destination: Var, layout: Layout, span: Span | None) -> Stmt:
