@@ -35,7 +35,22 @@ def operations(hopper: bool) -> Table:
         ("clz", "uint64"): builtin("clz", "uint64", "__clzll"),
         ("dp4a", "int32"): builtin("dp4a", "int32", "__dp4a", arity=3),
     }
-    return table | _halves(hopper) | _conversions(hopper)
+    return table | _clamps() | _halves(hopper) | _conversions(hopper)
+
+
+def _clamps() -> Table:
+    """For sm_90, ptxas 13.0 fuses max(min(a, b), 0) with a later comparison of the result, and gets that wrong.
+
+    It does not look through an identity written as lop3. Code for sm_80 needs this too, as its PTX runs there.
+    """
+    identity = asm("lop3.b32 %0, %1, 0, 0, 0xf0;", operand("r", "a"), outputs=[operand("=r", "d")], pure=True)
+    unfused = Helper.function("tl_unfused", "i32", "i32 a", f"i32 d;\n{identity}\nreturn d;", "unchanged")
+    return {
+        (name, "int32"): Helper.function(
+            f"tl_{name}_i32", "i32", "i32 a, i32 b", f"return tl_unfused(a {sign} b ? a : b);", needs=(unfused,)
+        )
+        for name, sign in (("min", "<"), ("max", ">"))
+    }
 
 
 def _halves(hopper: bool) -> Table:

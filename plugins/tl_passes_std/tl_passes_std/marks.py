@@ -21,6 +21,9 @@ MULTIPLY = Op("std.multiply", Level.TILE, "rru")
 COMBINE = Op("std.combine", Level.TILE, "u")
 """(fragment; op): folds together the partial results that the copies of each element hold."""
 
+BELOW = Op("std.below", Level.PURE)
+"""(value, end): the value, which is known to lie from 0 to below `end`. It is the whole value of a `Bind`."""
+
 WRAPPED = Op("std.wrapped", Level.PURE)
 """(value): the value, whose arithmetic may wrap round. Analyses take it for an unknown."""
 

@@ -112,6 +112,7 @@ TL_HALVES(f16)
 TL_HALVES(bf16)
 #undef TL_HALVES
 u16 cvt_rn_satfinite_e4m3x2_f32(float high, float low), cvt_rn_satfinite_e5m2x2_f32(float high, float low);
+inline int unchanged(int a) { return a; }
 int cvt_rzi_s32_f32(float a);
 u32 cvt_rzi_u32_f32(float a);
 u32 cvt_rn_f16x2_e4m3x2(u16 pair), cvt_rn_f16x2_e5m2x2(u16 pair);

@@ -13,7 +13,7 @@ from tl_core.ir.dtypes import dtype_of, finite_range, is_integer
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Index, expr, find, is_buffer, mutate, rewrite, statements, static, substitute
 from tl_passes_std.analysis.linear import INDEX_DTYPES, Linear
-from tl_passes_std.marks import TEAM, WRAPPED, is_scope
+from tl_passes_std.marks import BELOW, TEAM, WRAPPED, is_scope
 
 
 class Facts:
@@ -131,6 +131,8 @@ class Facts:
         elif isinstance(stmt, tirx.AttrStmt):
             if is_scope(stmt, TEAM):
                 self.count(stmt.node, stmt.value.args[1])
+        elif BELOW.matches(stmt.value):
+            self._limit(stmt.var, 0, max(self.bounds(stmt.value.args[1])[1] - 1, 0))
         elif isinstance(stmt.var.ty, ir.PrimType) and dtype_of(stmt.var) in INDEX_DTYPES:
             value = self._shield(stmt.value, {})
             bound = self._analyzer.const_int_bound(value)

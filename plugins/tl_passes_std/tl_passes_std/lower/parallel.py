@@ -29,9 +29,6 @@ _BATCH_BYTES = 192
 _MOST_UNROLLED_VECTORS = 16
 """Of a loop that uses no fragment."""
 
-_MOST_REGISTERS = 1024
-"""A larger share of a fragment is in memory anyway, so its loops are not unrolled."""
-
 
 def lower_parallel(
     stmt: Stmt, around: tuple[Stmt, ...], team: Team, lowering: Lowering, uniformity: Uniformity
@@ -65,7 +62,11 @@ def lower_parallel(
     vectors = layout.register_count // width
     early = EarlyLoads(body, vector, lane, width, lowering.ctx, enabled=not any(is_scope(o, ASYNC) for o in around))
     most = max(_BATCH_BYTES // early.bytes_per_vector, 1) if early.bytes_per_vector else vectors
-    unrolled = layout.register_count <= _MOST_REGISTERS and bool(uses or before or after)
+    # A share of a fragment that passes a thread's registers is in memory anyway, and gains nothing from unrolling.
+    widest = max((bits(dtype_of(use.tile)) for use in uses), default=32)
+    unrolled = layout.register_count * widest <= 32 * (lowering.target.thread_registers + 1) and bool(
+        uses or before or after
+    )
     batch = max(size for size in divisors(vectors) if size <= (most if unrolled else min(most, _MOST_UNROLLED_VECTORS)))
 
     def one_batch(number: Index) -> Stmt:

@@ -16,7 +16,7 @@ from tl_core.ir.nodes import cast, find, rewrite, sequence, static
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.linear import INDEX_DTYPES
-from tl_passes_std.marks import WRAPPED, Team
+from tl_passes_std.marks import BELOW, WRAPPED, Team
 from tl_passes_std.tree import map_teamwise
 
 
@@ -61,7 +61,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
 
     body = rewrite(map_teamwise(launch, within_team), tirx.AttrStmt, lambda scope: scope.body)
     body = rewrite(rewrite(body, (tirx.FloorDiv, tirx.FloorMod), truncating), tirx.And, one_comparison)
-    body = rewrite(body, Call, lambda call: call.args[0] if WRAPPED.matches(call) else call)
+    body = rewrite(body, Call, lambda call: call.args[0] if WRAPPED.matches(call) or BELOW.matches(call) else call)
     return launch.into(func, body=_without_unused(body))
 
 

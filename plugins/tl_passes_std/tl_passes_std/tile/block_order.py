@@ -20,6 +20,7 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.tables import evaluate
+from tl_passes_std.marks import BELOW
 from tl_passes_std.tree import defined_in, header, walk
 
 
@@ -55,13 +56,11 @@ def _digits(number: Expr, sizes: Sequence[Expr]) -> list[Expr]:
 
 
 def place_blocks(launch: Launch, places: Sequence[Expr]) -> list[Stmt]:
-    """Binds the program's block indices. The clamps change nothing, but show analyses their range."""
-    binds = []
-    for var, size, place in zip(launch.blocks, launch.grid, places):
-        place = cast(place, dtype_of(var))
-        place = place if static(size) is None else tirx.Min(place, cast(size, dtype_of(var)) - 1)
-        binds.append(tirx.Bind(var, tirx.Max(place, expr(0, dtype_of(var))), launch.span))
-    return binds
+    """Binds the program's block indices."""
+    return [
+        tirx.Bind(var, BELOW(cast(place, dtype_of(var)), size, dtype=dtype_of(var)), launch.span)
+        for var, size, place in zip(launch.blocks, launch.grid, places)
+    ]
 
 
 def block_count(grid: Sequence[Expr]) -> Expr:

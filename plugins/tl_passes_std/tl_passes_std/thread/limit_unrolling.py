@@ -1,0 +1,55 @@
+"""Leaves rolled the loops that would unroll to so much code that the toolchain needs many seconds for it.
+
+Arrays that such a loop indexes go to memory, but a thread that has so much to do has few registers to spare anyway.
+"""
+
+from tvm import tirx
+from tvm.ir import Call
+from tvm.tirx import ForKind, PrimFunc, Stmt
+
+from tl_core.ir import ops, thread_ops
+from tl_core.ir.dtypes import dtype_of, split_lanes
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import Scope, find, loop, scope_of, sequence, statements, static
+from tl_core.pipeline import Context
+from tl_passes_std.tree import bodies, header, rebuilt
+
+_LIMIT = 3072
+"""For one loop nest, in units of a plain statement."""
+
+_BRANCH, _LOOP, _ACCESS = 6, 24, 2
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+
+    def visit(block: Stmt) -> tuple[Stmt, int]:
+        parts = [one(stmt) for stmt in statements(block)]
+        return sequence(stmt for stmt, _ in parts), sum(size for _, size in parts)
+
+    def one(stmt: Stmt) -> tuple[Stmt, int]:
+        if not bodies(stmt):
+            return stmt, _size(stmt)
+        inner, sizes = zip(*map(visit, bodies(stmt)))
+        stmt, size = rebuilt(stmt, inner), sum(sizes)
+        if isinstance(stmt, tirx.AttrStmt):
+            return stmt, size
+        if not (isinstance(stmt, tirx.For) and stmt.kind == ForKind.UNROLLED):
+            return stmt, size + _size(header(stmt)) + (_BRANCH if isinstance(stmt, tirx.IfThenElse) else _LOOP)
+        copies = stmt.annotations.get("factor") or static(stmt.extent) or 1
+        # Registers that a gemm works on in the background must stay registers.
+        if size * copies <= _LIMIT or thread_ops.PIN in effects_of(stmt).ops:
+            return stmt, size * copies
+        ctx.note(stmt.span, "loop", "not unrolled, as each thread has too much to do")
+        return loop(stmt.loop_var, stmt.extent, stmt.body, span=stmt.span, rolled=True), size + _LOOP
+
+    return launch.into(func, body=visit(launch.body)[0])
+
+
+def _size(node: object) -> int:
+    effects = effects_of(node)
+    choices = sum(map(ops.IF_THEN_ELSE.matches, find(node, Call))) if ops.IF_THEN_ELSE in effects.ops else 0
+    far = sum(scope_of(access.buffer) != Scope.LOCAL for access in effects.accesses)
+    lanes = split_lanes(dtype_of(node.value))[1] if isinstance(node, tirx.BufferStore) else 1
+    return -(-lanes // 2) + len(effects.ops) + _ACCESS * far + _BRANCH * min(choices, far)
