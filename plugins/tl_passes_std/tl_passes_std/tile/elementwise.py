@@ -18,6 +18,12 @@ def span_of(part: TensorRegion) -> list[Index]:
     return [extent for extent in extents_of(part) if static(extent) != 1]
 
 
+def position_in_span(part: TensorRegion, axis: int) -> int | None:
+    """Where an axis of a region stands in `span_of(part)`."""
+    extents = extents_of(part)
+    return None if extents[axis] == 1 else sum(extent != 1 for extent in extents[:axis])
+
+
 def element(part: TensorRegion, steps: Sequence[Index]) -> list[Expr]:
     """The indices of an element, given its position along each axis of `span_of(part)`."""
     remaining = iter(steps)

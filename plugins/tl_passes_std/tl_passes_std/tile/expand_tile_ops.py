@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from tvm import tirx
 from tvm.ir import Call, Expr, TensorLoad, TensorRegion, Var
@@ -42,10 +43,11 @@ from tl_passes_std import marks
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.facts import at as fixed_at
 from tl_passes_std.analysis.linear import Linear
-from tl_passes_std.folds import FOLDS, Partial, working_dtype
+from tl_passes_std.folds import FOLDS, Partial
 from tl_passes_std.gemm_plan import GemmPlan, Operand, operands, plan_of, runs_in_background
 from tl_passes_std.marks import Team
-from tl_passes_std.tile.elementwise import as_parallel, element, span_of
+from tl_passes_std.tile.elementwise import as_parallel, element, position_in_span, span_of
+from tl_passes_std.tile.scan import expand_scan
 from tl_passes_std.tile.teams import by_team
 from tl_passes_std.tree import (
     Parallel,
@@ -53,7 +55,6 @@ from tl_passes_std.tree import (
     bodies,
     counted,
     is_parallel,
-    map_statements,
     map_teamwise,
     team_around,
     walk,
@@ -66,11 +67,13 @@ _MASKED_LIMIT = 4096
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch, facts = Launch.of(func), Facts(func)
 
-    def expand(stmt: Stmt) -> Stmt | None:
+    def expand(stmt: Stmt, team: Team) -> Stmt | None:
+        if ops.SCAN.matches(stmt):
+            return expand_scan(stmt.value, team.size)
         rule = _RULES.get(op_of(stmt)) if isinstance(stmt, tirx.Evaluate) else None  # type: ignore[arg-type]
         return rule(stmt.value, ctx, facts) if rule else None
 
-    launch = Launch.of(launch.into(func, body=map_statements(_with_reducers(launch), expand)))
+    launch = replace(launch, body=map_teamwise(replace(launch, body=_with_reducers(launch)), expand))
     sized = map_teamwise(
         launch, lambda stmt, team: _sized(Parallel.of(stmt), team, facts) if is_parallel(stmt) else None
     )
@@ -135,15 +138,9 @@ def _may_alias(a: Var, b: Var, ctx: Context) -> bool:
     return a.same_as(b) or (ctx.variant.overlapping and scope_of(a) == scope_of(b) == Scope.GLOBAL)
 
 
-def _position(part: TensorRegion, axis: int) -> int | None:
-    """Where an axis of a region stands in `span_of(part)`."""
-    extents = extents_of(part)
-    return None if extents[axis] == 1 else sum(extent != 1 for extent in extents[:axis])
-
-
 def _reduce(call: Call, ctx: Context, facts: Facts) -> Stmt:
     (source, destination), span, op = call.args, call.span, call.attrs["op"]
-    folded, dtype = _position(source, call.attrs["axis"]), dtype_of(destination.source)
+    folded, dtype = position_in_span(source, call.attrs["axis"]), dtype_of(destination.source)
     fold = {"abssum": "add", "absmax": "max"}.get(op, op)
 
     def kept(items: list) -> list:
@@ -162,33 +159,6 @@ def _reduce(call: Call, ctx: Context, facts: Facts) -> Stmt:
         return store(destination.source, indices, cast(value, dtype), span)
 
     return sequence([partial.declare(), Parallel.over(span_of(source), gather, span), partial.finish(deliver, span)])
-
-
-def _scan(call: Call, ctx: Context, facts: Facts) -> Stmt:
-    """In shared memory: each round folds in the element twice as far back as the last round did."""
-    (source, destination), span = call.args, call.span
-    shape, axis = span_of(source) or [1], _position(source, call.attrs["axis"])
-    dtype, fold = working_dtype(dtype_of(destination.source)), FOLDS[call.attrs["op"]]
-    running = buffer("running", shape, dtype, Scope.SHARED)
-    steps = [allocate(running, span), as_parallel(ops.COPY(source, whole(running), span=span))]
-    if axis is not None:
-        length, direction = shape[axis], 1 if call.attrs["reverse"] else -1
-        updated = buffer("updated", shape, dtype, Scope.FRAGMENT)
-
-        def one_round(number: Index) -> Stmt:
-            def step(at: list[Var]) -> Stmt:
-                back = [*at[:axis], at[axis] + direction * (expr(1) << number), *at[axis + 1 :]]
-                inside = back[axis] < length if direction > 0 else back[axis] >= 0
-                own = load(running, at)
-                return store(
-                    updated, at, ops.IF_THEN_ELSE(inside, fold(load(running, back), own), own, dtype=dtype), span
-                )
-
-            write_back = as_parallel(ops.COPY(whole(updated), whole(running), span=span))
-            return sequence([allocate(updated, span), Parallel.over(shape, step, span), write_back])
-
-        steps.append(counted("round", (length - 1).bit_length(), one_round, span=span))
-    return sequence([*steps, as_parallel(ops.COPY(whole(running), destination, span=span))])
 
 
 def _gemm(call: Call, ctx: Context, facts: Facts) -> Stmt | None:
@@ -257,7 +227,6 @@ _RULES: dict[Op, Callable[[Call, Context, Facts], Stmt | None]] = {
     ops.FILL: _elementwise,
     ops.TILE_ATOMIC: _elementwise,
     ops.REDUCE: _reduce,
-    ops.SCAN: _scan,
     ops.GEMM: _gemm,
 }
 
