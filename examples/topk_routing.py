@@ -50,7 +50,7 @@ def tensors(random, tokens, experts, k=K):
 
 
 def reference(logits, k=K):
-    chosen = np.argsort(-logits, stable=True)[:, :k]
+    chosen = np.argsort(-logits, kind="stable")[:, :k]
     gates = np.exp(logits[np.arange(len(logits))[:, None], chosen])
     return [chosen, gates / gates.sum(1, keepdims=True)]
 

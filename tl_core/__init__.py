@@ -22,12 +22,15 @@ JITKernel = Kernel
 _LAZY_NAMES = {
     "AutoTuner": "autotuner",
     "autotune": "autotuner",
+    "DataType": "language.dtypes",
+    "Fragment": "layout",
+    "Layout": "layout",
     "jit": "jitting",
     "Profiler": "profiler",
     "TensorSupplyType": "profiler",
     "do_bench": "profiler",
 }
-_LAZY_MODULES = ("autotuner", "language", "layout", "profiler", "testing", "utils")
+_LAZY_MODULES = ("autotuner", "intrinsics", "language", "layout", "profiler", "testing", "tir", "utils")
 
 __all__ = [
     "ArgumentError",
@@ -53,7 +56,12 @@ __all__ = [
     "jit",
     "load",
     "next_power_of_2",
+    "set_log_level",
 ]
+
+
+def set_log_level(level: int | str) -> None:
+    """Sets how much TileLang logs. tl-core logs nothing, so this has no effect."""
 
 
 def __getattr__(name: str) -> Any:

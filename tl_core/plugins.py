@@ -8,12 +8,12 @@ import functools
 import hashlib
 import importlib.util
 import os
+import re
 import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import importlib_metadata
@@ -123,7 +123,10 @@ _registry = _Registry()
 
 
 def _origin(entry: importlib_metadata.EntryPoint) -> str:
-    return f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+    # Asking the distribution would import the email package to parse its metadata, which is most of a cache hit.
+    text = (entry.dist and entry.dist.read_text("METADATA")) or ""
+    fields = [re.search(rf"^{field}: *(\S+)", text, re.MULTILINE) for field in ("Name", "Version")]
+    return " ".join(field[1] for field in fields if field) or entry.value
 
 
 @functools.cache
@@ -142,18 +145,18 @@ def _package_digest(package: str) -> str:
     digest = hashlib.sha256()
     for root in spec.submodule_search_locations or [str(spec.origin)]:
         for path in _files(root):
-            status = os.stat(path)
-            digest.update(os.fsencode(f"{path.removeprefix(root)}:{status.st_size}:"))
-            small = status.st_size <= _LARGEST_FILE_READ
-            digest.update(Path(path).read_bytes() if small else str(status.st_mtime_ns).encode())
+            with open(path, "rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+                digest.update(os.fsencode(f"{path.removeprefix(root)}:{status.st_size}:"))
+                digest.update(file.read() if status.st_size <= _LARGEST_FILE_READ else b"%d" % status.st_mtime_ns)
     return digest.hexdigest()
 
 
 def _files(path: str) -> Iterator[str]:
     if os.path.isdir(path):
-        for name in sorted(os.listdir(path)):
-            if name != "__pycache__" and not name.startswith("."):
-                yield from _files(os.path.join(path, name))
+        for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
+            if entry.name != "__pycache__" and not entry.name.startswith("."):
+                yield from [entry.path] if entry.is_file() else _files(entry.path)
     elif os.path.isfile(path):
         yield path
 

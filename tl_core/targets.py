@@ -102,7 +102,8 @@ def resolve(target: str | None = "auto") -> Backend:
     name, colon, architecture = chosen.partition(":")
     entry = entries().get(name)
     if entry is None:
-        hint = how_to_get(name)
+        owners = [each.name for each in entries().values() if name in each.architectures]
+        hint = f"Did you mean '{owners[0]}:{name}'?" if owners else how_to_get(name)
         if chosen != target and entries():
             hint += f" Or name a target: {', '.join(entries())}."
         raise ConfigError(f"no installed plugin provides the target {chosen!r}", hint=hint)

@@ -46,3 +46,20 @@ def test_without_rocm(tmp_path):
     if subprocess.run(probe, capture_output=True).returncode == 0:
         pytest.skip("the system's loader finds ROCm, whatever ROCM_PATH says")
     run_cases("no_rocm_cases.py", tmp_path)
+
+
+def test_a_library_that_does_not_load_gives_the_loaders_reason(tmp_path):
+    (tmp_path / "lib").mkdir()
+    for name in ("amdhip64", "hiprtc"):
+        command = ["gcc", "-shared", "-fPIC", "-xc", "-o", tmp_path / "lib" / f"lib{name}.so", "-"]
+        subprocess.run(command, input="extern int unheard_of; int* use = &unheard_of;", text=True, check=True)
+    script = """
+from tl_core import DeviceError, targets
+print(*targets.entries()["hip"].diagnose())
+try:
+    targets.resolve("hip:gfx942").driver()
+except DeviceError as error:
+    print(error)
+"""
+    said = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"ROCM_PATH": str(tmp_path)})
+    assert said.count(b"undefined symbol: unheard_of") == 2 and b"not found" not in said

@@ -41,7 +41,7 @@ def test_float_functions(target):
         (lambda a, b: T.floor(b), np.floor(y)),
         (lambda a, b: T.ceil(b), np.ceil(y)),
         (lambda a, b: T.trunc(b), np.trunc(y)),
-        (lambda a, b: T.round(b), np.sign(y) * np.floor(abs(y) + 0.5)),
+        (lambda a, b: T.round(b, "ties-away-from-zero"), np.sign(y) * np.floor(abs(y) + 0.5)),
         (lambda a, b: T.nearbyint(b), np.rint(y)),
         (lambda a, b: T.abs(b) - abs(-b) * 2, -abs(y)),
         (T.pow, x**y),

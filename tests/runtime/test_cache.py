@@ -1,11 +1,14 @@
 """The disk cache must end in the right kernel, whatever happens to it."""
 
 import errno
+import hashlib
 import os
 import pathlib
 import runpy
+import struct
 import subprocess
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,7 +17,7 @@ from tl_cuda import nvrtc
 import tl_core
 from tl_core import hookimpl, plugins
 from tl_core.pipeline import Variant
-from tl_core.runtime import cache
+from tl_core.runtime import archive, cache
 from tl_core.runtime.kernel import recipe_for
 
 TARGET = "cuda:sm_80"
@@ -65,7 +68,7 @@ def test_all_that_shapes_a_binary_is_in_the_key(programs, monkeypatch):
     with plugins.registered(Idle()):
         keys.append(key(usual))
     assert key(programs.scale(), out_idx=1) == keys[0]
-    monkeypatch.setattr(nvrtc, "identity", lambda: "NVRTC 99.0")
+    monkeypatch.setattr(nvrtc, "fingerprint", lambda: "NVRTC 99.0")
     keys.append(key(usual))
     assert len(set(keys)) == len(keys)
 
@@ -171,3 +174,52 @@ assert [os.wait()[1] for _ in range(16)] == [0] * 16
     recipe = recipe_for(runpy.run_path(str(tmp_path / "again.py"))["program"], target=TARGET)
     stored = cache.read(recipe.key(Variant()))
     assert stored.binary == recipe.backend.build(recipe.lower(Variant()).functions, recipe.options)
+
+
+def sealed(version, length, body):
+    rest = struct.pack("<IQ", version, length) + body
+    return b"tl-core\0" + hashlib.sha256(rest).digest() + rest
+
+
+def foreign_entries(name):
+    """Files whose checksums hold, as those of another format or another program would."""
+    texts = [b"{", b'{"record":"Other"}', b'{"record":"Build"}', b'{"a":1,"b":2}', b'{"formula":[]}', b"[" * 5000]
+    yield sealed(1, 2, b"[]")
+    yield from (sealed(1, len(text), zlib.compress(text)) for text in texts)
+    yield from map(archive.dumps, (None, (name,), (name, "text"), (name, 1, 2)))
+
+
+def test_a_foreign_entry_is_a_miss(programs, lowerings):
+    usual = tl_core.compile(programs.scale(), target=TARGET).launcher.usual
+    (entry,) = cache.entries()
+    for count, data in enumerate(foreign_entries(entry.name), 2):
+        entry.write_bytes(data)
+        assert tl_core.compile(programs.scale(), target=TARGET).launcher.usual == usual
+        assert len(lowerings) == count
+
+
+def test_a_foreign_entry_is_a_miss_for_the_simulators_library(tmp_path, monkeypatch):
+    toolchain = pytest.importorskip("tl_sim.toolchain")
+
+    def build(*arguments):
+        raise TimeoutError
+
+    monkeypatch.setattr(toolchain, "_compile", build)
+    read, cache_keys = cache.read, []
+    monkeypatch.setattr(cache, "read", lambda name, *kind: cache_keys.append(name) or read(name, *kind))
+    with pytest.raises(TimeoutError):
+        toolchain.Library(tmp_path)
+    cache.write(cache_keys[0], b"")
+    (entry,) = cache.entries()
+    for data in foreign_entries(entry.name):
+        entry.write_bytes(data)
+        with pytest.raises(TimeoutError):
+            toolchain.Library(tmp_path)
+
+
+def test_a_hit_loads_no_toolchain(tmp_path):
+    (tmp_path / "hit.py").write_text(
+        f"{SOURCE}\nimport tl_core\ntl_core.compile(program, target={TARGET!r})\n"
+        "print('libnvrtc' in open('/proc/self/maps').read())"
+    )
+    assert [subprocess.check_output([sys.executable, tmp_path / "hit.py"]) for _ in range(2)] == [b"True\n", b"False\n"]

@@ -4,11 +4,14 @@ import re
 import subprocess
 import sys
 
+import ml_dtypes
+import numpy as np
 import pytest
 import tl_cuda
 from tl_cuda import nvrtc
 
 import tl_core
+import tl_core.language as T
 
 
 @pytest.mark.parametrize(("architecture", "real"), [("sm_80", "sm_80"), ("sm_90", "sm_90a")])
@@ -57,3 +60,16 @@ assert [name for name in sys.modules if name.startswith("tl_cuda")] == ["tl_cuda
 assert "torch" in sys.modules or "nvrtc" not in open("/proc/self/maps").read()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("out_idx", [None, -1])
+def test_an_array_that_dlpack_refuses_is_named(out_idx):
+    @T.prim_func
+    def program(Source: T.Tensor((8,), "bfloat16"), Copy: T.Tensor((8,), "bfloat16")):
+        with T.Kernel(1, threads=32):
+            T.copy(Source, Copy)
+
+    kernel, read_only = tl_core.compile(program, out_idx, target="cuda:sm_80"), np.broadcast_to(np.float32(0), 8)
+    for array in (np.zeros(8, ml_dtypes.bfloat16), read_only):
+        with pytest.raises(tl_core.ArgumentError, match="Source"):
+            kernel(*[array] * (1 if out_idx else 2))

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from tl_core.cli import programs, system
-from tl_core.errors import CompileError, ConfigError, PluginError
+from tl_core.errors import CompileError, ConfigError, DeviceError, PluginError
 
 
 class _Commands(click.Group):
@@ -14,11 +14,13 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (CompileError, PluginError) as error:
+        except (CompileError, DeviceError, PluginError) as error:
             if ctx.params["traceback"]:
                 raise
             click.secho("error: ", fg="red", bold=True, nl=False, err=True)
             click.echo(str(error), err=True)
+            if isinstance(error, PluginError) and error.__cause__:
+                click.echo("`tlc --traceback ...` shows where.", err=True)
             ctx.exit(3 if isinstance(error, PluginError) else 2 if isinstance(error, ConfigError) else 1)
 
 

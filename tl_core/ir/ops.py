@@ -77,6 +77,12 @@ of a `Bind`, and all lanes of the group that exist must reach it."""
 VOTE = Op("tl.vote", Level.THREAD)
 """(condition; mode, width): "any" or "all" gives a bool, and "ballot" a uint64, over a group of `width` lanes."""
 
+MATRIX_MOVE = Op("tl.matrix_move", Level.THREAD)
+"""(registers, row, lane; stores, transposed, access): 32 lanes move 1, 2 or 4 matrices of eight 16-byte rows between
+a shared tile and a local array of its dtype, which has a 32-bit word for each matrix. Lane 8m + r gives the first
+element of row r of matrix m, on a multiple of 16 bytes. Lane l holds word l % 4 of row l // 4, after transposing
+16-bit units if `transposed`. See `matrix_moves.written_out`."""
+
 RETURN = Op("tl.return", Level.THREAD)
 """(): this thread does nothing more."""
 

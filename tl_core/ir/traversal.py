@@ -49,7 +49,9 @@ def rewrite(node: Any, kinds: Kinds, rule: Callable[[Any], Any]) -> Any:
     # No exception may pass through the native walk: tvm-ffi 0.1.14 frees a rebuilt node and then notes it in the error.
     def guarded(part: Any) -> Any:
         try:
-            return part if errors else rule(part)
+            if (result := part if errors else rule(part)) is None:
+                raise TypeError(f"the rule returned None for a {type(part).__name__}. To keep a node, return it.")
+            return result
         except BaseException as error:
             errors.append(error)
             return part

@@ -6,7 +6,10 @@ adds tile IR to the program (`builder`). Conveniences become a few plain forms h
 
 # ruff: noqa: F401
 
+import operator as _operator
 from typing import Any as _Any
+
+from tvm.tirx import PrimFunc
 
 from tl_core.language import dtypes, fp8, kernel, missing, values
 from tl_core.language.atomics import (
@@ -27,6 +30,7 @@ from tl_core.language.barriers import (
     alloc_barrier,
     barrier_arrive,
     barrier_wait,
+    create_list_of_mbarrier,
     dec_max_nreg,
     inc_max_nreg,
     named_barrier_arrive,
@@ -35,6 +39,14 @@ from tl_core.language.barriers import (
     sync_threads,
     tma_copy,
 )
+from tl_core.language.collectives import (
+    attr,
+    comm_reducer,
+    syncthreads_and,
+    syncthreads_count,
+    syncthreads_or,
+    tvm_thread_allreduce,
+)
 from tl_core.language.control import Else, If, Then, assume, device_assert, evaluate, loop_break, thread_return
 from tl_core.language.copies import clear, copy, fill, im2col, transpose
 from tl_core.language.dtypes import DType
@@ -42,6 +54,8 @@ from tl_core.language.escapes import call_extern, dp4a, print
 from tl_core.language.functions import macro, prim_func
 from tl_core.language.kernel import (
     Kernel,
+    annotate_compile_flags,
+    annotate_pass_configs,
     get_block_binding,
     get_block_bindings,
     get_block_extent,
@@ -69,6 +83,7 @@ from tl_core.language.memory import (
 )
 from tl_core.language.parameters import Ref, StridedTensor, Tensor, const, dynamic, ptr
 from tl_core.language.pointers import access_ptr, address_of, make_tensor
+from tl_core.language.random import rng_init, rng_rand, rng_rand_float
 from tl_core.language.reducers import alloc_reducer, finalize_reducer, reducer_init, reducer_update
 from tl_core.language.reductions import (
     all_of,
@@ -116,12 +131,22 @@ from tl_core.language.scalars import (
     exp2,
     exp10,
     expm1,
+    fast_rcp,
     floor,
     floordiv,
     floormod,
     fma,
     fmod,
+    fmul,
     hypot,
+    ieee_add,
+    ieee_fdiv,
+    ieee_fmaf,
+    ieee_frcp,
+    ieee_frsqrt,
+    ieee_fsqrt,
+    ieee_mul,
+    ieee_sub,
     index_to_coordinates,
     infinity,
     isfinite,
@@ -163,6 +188,7 @@ from tl_core.language.warps import (
     get_lane_idx,
     get_warp_group_idx,
     get_warp_idx,
+    match_any_sync,
     pack_b16,
     ptx_cp_async,
     ptx_ldmatrix,
@@ -205,6 +231,11 @@ gemm_v1 = gemm_v2 = gemm
 async_copy, c2d_im2col, call_pure_extern = copy, im2col, call_extern
 ballot, get_warp_idx_sync, warpgroup_wait = ballot_sync, get_warp_idx, wait_wgmma
 mbarrier_arrive, mbarrier_wait_parity = barrier_arrive, barrier_wait
+WarpSpecialize, break_loop, inline, PrimExpr = ws, loop_break, macro, values.Value
+Add, Sub, Mul, FloorDiv, FloorMod, Min, Max = _operator.add, _operator.sub, _operator.mul, floordiv, floormod, min, max
+EQ, NE, LT, LE, GT, GE = _operator.eq, _operator.ne, _operator.lt, _operator.le, _operator.gt, _operator.ge
+IntImm = FloatImm = Cast
+likely = meta_var = kernel.unchanged
 __exp, __exp2, __exp10, __log, __log2, __log10, __sin, __cos, __tan = exp, exp2, exp10, log, log2, log10, sin, cos, tan
 
 # A thread's own copies are complete when their statement is, so an arrival that waits for them is a plain one.

@@ -106,7 +106,12 @@ def _atomic(op: str, dst: Any, value: Any, memory_order: Any, return_prev: bool,
 
 def _update_function(op: str) -> Callable[..., Any]:
     def function(
-        dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, use_tma: bool = False
+        dst: Any,
+        value: Any,
+        memory_order: str | None = None,
+        return_prev: bool = False,
+        use_tma: bool = False,
+        annotations: Any = None,
     ) -> Any:
         return _atomic(op, dst, value, memory_order, bool(return_prev), use_tma)
 

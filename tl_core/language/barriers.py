@@ -11,7 +11,7 @@ from tl_core.language.builder import fault, in_block
 from tl_core.language.copies import emit_copy
 from tl_core.language.pointers import pointer_to
 from tl_core.language.tiles import Buffer, Element, Tile, allocate, as_tile
-from tl_core.language.values import convert, integer, static_int
+from tl_core.language.values import Value, convert, integer, static_int
 
 
 class Barriers(Buffer):
@@ -64,7 +64,18 @@ def alloc_barrier(arrive_count: Any) -> Barriers:
     return allocate(name, len(counts), "uint64", Scope.SHARED, Barriers, arrivals=counts)
 
 
+def create_list_of_mbarrier(*counts: Any) -> None:
+    """Barriers that are then named by their numbers, as in earlier releases of TileLang."""
+    launch = in_block("T.create_list_of_mbarrier").launch
+    assert launch is not None
+    launch.barriers = alloc_barrier(counts[0] if len(counts) == 1 else counts)
+
+
 def _barrier(given: Any, what: str) -> TensorRegion:
+    launch = in_block(what).launch
+    is_barrier = isinstance(given, Element) and isinstance(given.tile.base, Barriers)
+    if launch and launch.barriers is not None and isinstance(given, int | Value) and not is_barrier:
+        given = launch.barriers[given]
     if not isinstance(given, Element | Tile) or not isinstance(as_tile(given, what).base, Barriers):
         raise fault(f"{what} needs a barrier, not {given!r}", "Make one with T.alloc_barrier.")
     if isinstance(given, Tile) and given.shape != (1,):
@@ -82,7 +93,15 @@ def barrier_wait(mbarrier: Any, parity: Any) -> None:
     _emit("T.barrier_wait", ops.BARRIER_WAIT, _barrier(mbarrier, "T.barrier_wait"), _int32(parity, "a parity"))
 
 
-def tma_copy(src: Any, dst: Any, *, barrier: Any = None, eviction_policy: Any = None, annotations: Any = None) -> None:
+def tma_copy(
+    src: Any,
+    dst: Any,
+    *,
+    barrier: Any = None,
+    leader_scope_threads: Any = None,
+    eviction_policy: Any = None,
+    annotations: Any = None,
+) -> None:
     """A copy that may finish late, but before the barrier's current phase ends. It does not arrive."""
     emit_copy("T.tma_copy", src, dst, [] if barrier is None else [_barrier(barrier, "T.tma_copy")])
 

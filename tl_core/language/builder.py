@@ -51,6 +51,8 @@ class Block:
     moment: Moment | None = None
     copies: int = 1
     """How often unrolling repeats each statement."""
+    random: Any = None
+    """The stream that `T.rng_init` started in this block."""
 
     def statements(self) -> list[Stmt]:
         return [stmt for item in self.items for stmt in (item.binds if isinstance(item, Moment) else [item])]
@@ -69,6 +71,8 @@ class OpenLaunch:
     shape: tuple[int, ...]
     """Threads along each axis."""
     settings: dict[str, Any]
+    barriers: Any = None
+    """Those of `T.create_list_of_mbarrier`, which are named by number."""
 
     @property
     def threads(self) -> int:
@@ -98,6 +102,10 @@ class Builder:
         """Of the open parallel loops."""
         self.conditions: list[Any] = []
         """Of each open `T.If`."""
+        self.reducers: list[Any] = []
+        """Of each open `T.attr` that has one."""
+        self.pass_configs: dict[str, Any] = {}
+        """What the program itself asks of the compiler."""
         self.calls = 0
         self.traced = 0
         """How many Python statements have started."""

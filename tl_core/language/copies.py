@@ -102,7 +102,7 @@ def copy(
     emit_copy("T.copy", src, dst, (), **attrs)
 
 
-def transpose(src: Any, dst: Any) -> None:
+def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
     """Copies a matrix with its axes exchanged."""
     source, destination = as_tile(src, "the source of T.transpose"), as_tile(dst, "the destination of T.transpose")
     if source.ndim != 2 or destination.ndim != 2 or not all(map(same_size, source.shape, destination.shape[::-1])):
@@ -113,7 +113,7 @@ def transpose(src: Any, dst: Any) -> None:
         destination.write([row, column], source.read([column, row]))
 
 
-def fill(buffer: Any, value: Any) -> None:
+def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
     """Sets every element of a tile."""
     tile = as_tile(buffer, "the destination of T.fill")
     own = is_local(tile) or not isinstance(buffer, Tile)
@@ -129,7 +129,7 @@ def fill(buffer: Any, value: Any) -> None:
         tile.write(indices, stored)
 
 
-def clear(buffer: Any) -> None:
+def clear(buffer: Any, annotations: Any = None) -> None:
     fill(buffer, 0)
 
 
@@ -143,6 +143,7 @@ def im2col(
     dilation: int,
     pad: int,
     eviction_policy: Any = None,
+    annotations: Any = None,
 ) -> None:
     """Gathers one tile of the patch matrix of an NHWC image: rows are output pixels, columns (kh, kw, channel)."""
     image, patches = as_tile(img, "the image"), as_tile(col, "the patches")

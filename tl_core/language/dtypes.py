@@ -77,3 +77,6 @@ class DType(str):
 
     def as_torch(self) -> Any:
         return getattr(importlib.import_module("torch"), self)
+
+
+DataType = DType

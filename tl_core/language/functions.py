@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType, FunctionType, MethodType
@@ -84,6 +85,7 @@ def finish(tracer: Tracer, name: str, given: Sequence[Any], **more: Any) -> tirx
         "name": name,
         "out_idx": [position[id(tensor)] for tensor in returned],
         "workspace": [position[id(t)] for t in builder.allocated if not any(t is r for r in returned)],
+        "pass_configs": json.dumps(builder.pass_configs) if builder.pass_configs else None,
         **more,
     }
     if not builder.blocks[0].statements():

@@ -1,7 +1,7 @@
 """`T.Kernel`, the indices of blocks and threads, and settings of a launch."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -155,5 +155,21 @@ def import_source(source: str | None = None) -> None:
     in_function("T.import_source").prelude.append(source or "")
 
 
+def annotate_pass_configs(configs: Mapping[Any, Any]) -> None:
+    """Options for this program. Those given to `compile` or `jit` come first."""
+    named = {str(getattr(key, "value", key)): value for key, value in configs.items()}
+    in_function("T.annotate_pass_configs").pass_configs.update(named)
+
+
+def annotate_compile_flags(flags: Any) -> None:
+    """Flags for this program, before those given to `compile` or `jit`."""
+    annotate_pass_configs({"tl.compile_flags": flags})
+
+
 def ignored_hint(*arguments: Any, **options: Any) -> None:
     """Tunes a part of TileLang that this compiler does by itself. It has no effect."""
+
+
+def unchanged(value: Any) -> Any:
+    """Tells TileLang something about a value that this compiler does not need."""
+    return value

@@ -182,7 +182,9 @@ def grid(*extents: Any) -> Loop:
     return _box("T.grid", ForKind.SERIAL, extents)
 
 
-def Persistent(domain: Any, wave_size: Any, index: Any, group_size: Any = 8) -> Loop:
+def Persistent(
+    domain: Any, wave_size: Any, index: Any, group_size: Any = 8, num_stages: int = 0, annotations: Any = None
+) -> Loop:
     """This block's share of the coordinates in `domain`, when `wave_size` blocks take turns and this is `index`."""
     shape, (wave, first, group) = sizes(domain), sizes([wave_size, index, group_size], "an argument of T.Persistent")
     total, last = product(shape), shape[-1]

@@ -71,6 +71,7 @@ def gemm(
     clear_accum: Any = False,
     k_pack: int = 1,
     wg_wait: int = 0,
+    annotations: Any = None,
 ) -> None:
     """C += A @ B, or C = A @ B with `clear_accum`."""
     builder = in_block("T.gemm")
@@ -106,6 +107,7 @@ def wgmma_gemm(
     transpose_B: bool = False,
     policy: Any = GemmWarpPolicy.Square,
     clear_accum: Any = False,
+    annotations: Any = None,
 ) -> None:
     """`gemm`, left under way until `wait_wgmma`."""
     gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, wg_wait=-1)

@@ -20,7 +20,7 @@ _SCOPES = {
 }
 
 
-def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global") -> Buffer:
+def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global", annotations: Any = None) -> Buffer:
     """A buffer in the named scope. Its contents are undefined at first."""
     found = _SCOPES[choice("the scope", scope, _SCOPES)]
     if found == Scope.GLOBAL:

@@ -5,9 +5,6 @@ from collections.abc import Iterable
 
 _INSTEAD = {
     "gemm_sp": "Expand the sparse operand, and use T.gemm.",
-    "comm_reducer": "Use T.warp_reduce_sum within a warp, or T.alloc_reducer across the block.",
-    "tvm_thread_allreduce": "Use T.warp_reduce_sum within a warp, or T.alloc_reducer across the block.",
-    "attr": "Leave it out: it marks scopes for TVM's passes. For a reduction, use T.alloc_reducer.",
     "annotate_safe_value": "A load outside a tensor gives 0. For another value, use T.if_then_else.",
     "ClusterKernel": "Use T.Kernel: the compiler forms clusters where they help.",
     "alloc_cluster_barrier": "Use T.Kernel and T.Pipelined: the compiler forms clusters where they help.",
@@ -22,14 +19,18 @@ _INSTEAD = {
     "mbarrier_arrive_expect_tx": "Use T.tma_copy, which counts its own bytes, and T.barrier_arrive.",
     "ptx_mma": "Use T.gemm.",
     "ptx_wgmma": "Use T.wgmma_gemm.",
-    "rng_": "Pass random numbers in as a tensor, or hash a counter with integer operations.",
-    "ieee_": "Plain operators already round to nearest even, and T.fma fuses.",
+    "ldg": "Use a T.vectorized loop, which makes wide accesses.",
+    "stg": "Use a T.vectorized loop, which makes wide accesses.",
+    "lds": "Use a T.vectorized loop, which makes wide accesses.",
+    "sts": "Use a T.vectorized loop, which makes wide accesses.",
+    "TensorCoreIntrinEmitter": "Use T.gemm.",
+    "PersistentTileScheduler": "Use T.Persistent.",
+    "make_tensor_from_addr": "Pass one tensor and a table of offsets into it.",
+    "tfloat32": 'Use float32, with "tl.allow_tf32" in pass_configs.',
     "WS": "Use T.Pipelined, which is specialised by the compiler, or T.ws with barriers.",
     "match_buffer": "Annotate the parameter with T.Tensor, or use T.make_tensor.",
     "PartialFragment": "Leave the reducer's layout to the compiler.",
     "tvm_storage_sync": "Use T.sync_threads.",
-    "meta_var": "Leave it out: Python values stay Python values.",
-    "syncthreads_": "Count in shared memory with T.atomic_add.",
 }
 """By the start of the name."""
 

@@ -101,7 +101,9 @@ def _check_scopes(what: str, source: Tile, destination: Tile) -> bool:
     return is_local(source)
 
 
-def reduce(buffer: Any, out: Any, reduce_type: str, dim: int = -1, clear: bool = True, batch: int = 1) -> None:
+def reduce(
+    buffer: Any, out: Any, reduce_type: str, dim: int = -1, clear: bool = True, batch: int = 1, annotations: Any = None
+) -> None:
     """Folds one axis of `buffer` into `out`, starting from what `out` holds unless `clear`."""
     kinds = KINDS | {"abssum": "abssum", "absmax": "absmax"}
     op, what = kinds[choice("the kind of reduction", reduce_type, kinds)], f"T.reduce_{reduce_type}"
@@ -130,7 +132,13 @@ def reduce(buffer: Any, out: Any, reduce_type: str, dim: int = -1, clear: bool =
 
 def _reduction(kind: str) -> Callable[..., None]:
     def function(
-        buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, nan_propagate: bool = False
+        buffer: Any,
+        out: Any,
+        dim: int = -1,
+        clear: bool = True,
+        batch: int = 1,
+        nan_propagate: bool = False,
+        annotations: Any = None,
     ) -> None:
         if nan_propagate:
             raise fault("nan_propagate is not supported: a number beats NaN", "Reduce T.isnan of the tile as well.")
@@ -181,14 +189,14 @@ def _scan(what: str, op: str, src: Any, dst: Any, dim: Any, reverse: Any) -> Non
         copy(running, result)
 
 
-def cumsum(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False) -> None:
+def cumsum(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Any = None) -> None:
     """Running sums along an axis, in place unless `dst` is given."""
     _scan("T.cumsum", "add", src, dst, dim, reverse)
 
 
-def cummax(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False) -> None:
+def cummax(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Any = None) -> None:
     _scan("T.cummax", "max", src, dst, dim, reverse)
 
 
-def cummin(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False) -> None:
+def cummin(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Any = None) -> None:
     _scan("T.cummin", "min", src, dst, dim, reverse)

@@ -11,7 +11,7 @@ from tvm import tirx
 
 from tl_core.ir.dtypes import bits, finite_range, is_float
 from tl_core.language import values
-from tl_core.language.builder import fault
+from tl_core.language.builder import choice, fault
 from tl_core.language.control import logical
 from tl_core.language.dtypes import dtype_name
 from tl_core.language.integers import unravel
@@ -28,8 +28,10 @@ def _either_order(first: Any, second: Any) -> tuple[Any, str]:
     return (second, dtype_name(first)) if isinstance(first, str | type) else (first, dtype_name(second))
 
 
-def cast(value: Any, dtype: Any) -> Value:
+def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None) -> Value:
     """`value` in another dtype. Floats round to nearest even, float8 saturates, and integers wrap."""
+    if round not in ("", "rn") or not sat or rbits is not None:
+        raise fault("T.cast always rounds to nearest even, and saturates float8", "Leave out round, sat and rbits.")
     return convert(value, dtype_name(dtype))
 
 
@@ -39,6 +41,8 @@ def Cast(dtype: Any, value: Any) -> Value:
 
 def reinterpret(value: Any, dtype: Any) -> Value:
     """The same bits as another dtype of the same width."""
+    if any(isinstance(side, str) and side == "handle" for side in (value, dtype)):
+        return as_value(dtype if isinstance(value, str) else value)  # only `T.attr` takes one, and ignores it
     value, name = _either_order(value, dtype)
     if isinstance(value, int | float):
         value = convert(value, f"{'float' if isinstance(value, float) else 'uint'}{bits(name)}")
@@ -151,10 +155,32 @@ log, log2, log10, log1p = map(_function, ("log", "log2", "log10", "log1p"))
 sqrt, rsqrt, erf = map(_function, ("sqrt", "rsqrt", "erf"))
 sin, cos, tan, asin, acos, atan = map(_function, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, tanh, asinh, acosh, atanh = map(_function, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
-floor, ceil, trunc, round, nearbyint = map(_rounding, ("floor", "ceil", "trunc", "round", "rint"))
+floor, ceil, trunc, nearbyint = map(_rounding, ("floor", "ceil", "trunc", "rint"))
 isnan, isinf, isfinite = (_function(name, dtype="bool") for name in ("isnan", "isinf", "isfinite"))
 atan2, fmod, hypot, copysign, nextafter = (_function(n, 2) for n in ("atan2", "fmod", "hypot", "copysign", "nextafter"))
 fma = _function("fma", 3)
+
+
+def round(x: Any, rounding_mode: str | None = None) -> Value:
+    """The nearest whole number. Halves go to the even one, unless the mode says otherwise."""
+    modes = {"ties-to-even": "rint", "ties-away-from-zero": "round"}
+    return _rounding(modes[choice("the rounding mode", rounding_mode or "ties-to-even", modes)])(x)
+
+
+def _to_nearest(function: Callable[..., Any], count: int) -> Callable[..., Value]:
+    """TileLang's IEEE form of an operation. Rounding to nearest even is what ours does anyway."""
+
+    def rounded(*arguments: Any, rounding_mode: str = "rn") -> Value:
+        choice("the rounding mode", (*arguments[count:], rounding_mode)[0], ("rn",))
+        return function(*map(as_value, arguments[:count]))
+
+    return rounded
+
+
+fmul = ieee_mul = _to_nearest(operator.mul, 2)
+ieee_add, ieee_sub, ieee_fdiv = (_to_nearest(f, 2) for f in (operator.add, operator.sub, operator.truediv))
+ieee_fmaf, ieee_fsqrt, ieee_frsqrt = _to_nearest(fma, 3), _to_nearest(sqrt, 1), _to_nearest(rsqrt, 1)
+fast_rcp = ieee_frcp = _to_nearest(lambda x: 1 / x, 1)
 
 
 def ldexp(x: Any, exponent: Any) -> Value:

@@ -1,6 +1,6 @@
 """What the lanes of a warp do together. A warp here is 32 lanes on every target, unless a `width` says otherwise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tvm.tirx import ForKind
@@ -14,8 +14,9 @@ from tl_core.language.loops import nest
 from tl_core.language.pointers import Pointer, pointer_to
 from tl_core.language.reductions import COMBINE, KINDS
 from tl_core.language.scalars import reinterpret
-from tl_core.language.tiles import Element
+from tl_core.language.tiles import Element, Tile, allocate
 from tl_core.language.values import Value, as_value, constant, convert, integer, named, select, static_int, to_ir, truth
+from tl_core.language.views import view
 
 LANES = 32
 
@@ -121,56 +122,67 @@ def sync_warp(mask: Any = None) -> None:
     builder.emit(ops.SYNC_WARP.stmt(span=builder.span))
 
 
-# ldmatrix and stmatrix move 8×8 matrices of 16-bit units. Lane 8m + r gives the address of row r of matrix m, and
-# lane l holds units 2(l % 4) and 2(l % 4) + 1 of row l // 4, or with `trans` of that column.
+def match_any_sync(value: Any, mask: Any = None) -> Value:
+    """A uint32 whose bit i tells whether lane i has the same bits in `value`."""
+    item = as_value(value)
+    word = named(reinterpret(item, f"uint{bits(item.type)}"), "matched")
+    alike = convert(ballot_sync(True, mask), "uint32")
+    for bit in range(bits(item.type)):
+        mine = named(word >> bit & 1 != 0, "bit")
+        ones = convert(ballot_sync(mine), "uint32")
+        alike = named(alike & select(mine, ones, ~ones), "alike")
+    return alike
 
 
-def _matrix_rows(what: str, trans: Any, num: Any, shared: Any) -> tuple[Pointer, int, int]:
-    """The lanes' row pointer, the number of matrices, and the elements in a 32-bit word."""
-    rows, count = pointer_to(shared, what), static_int(num, "the number of matrices")
+def _matrix_move(what: str, trans: Any, num: Any, shared: Any, stores: bool) -> tuple[Tile, Callable[[], None]]:
+    """A local array with a uint32 for each matrix, and a function that moves it."""
+    builder, rows, count = in_block(what), pointer_to(shared, what), static_int(num, "the number of matrices")
     if count not in (1, 2, 4):
         raise fault(f"{what} moves 1, 2 or 4 matrices, not {count}")
-    if rows.tile.scope() != Scope.SHARED or bits(rows.tile.type) not in ((16,) if trans else (8, 16, 32)):
+    tile = rows.tile.base
+    if tile.scope() != Scope.SHARED or tile.type == "bool" or bits(tile.type) not in ((8, 16, 32)[: 2 if trans else 3]):
         raise fault(
-            f"{what} needs shared memory of {'16' if trans else '8, 16 or 32'}-bit elements, and {rows.tile.name} is "
-            f"{rows.tile.scope()} {rows.tile.type}"
+            f"{what} needs shared memory of {'8 or 16' if trans else '8, 16 or 32'}-bit elements, and {tile.name} is "
+            f"{tile.scope()} {tile.type}"
         )
-    return rows, count, 32 // bits(rows.tile.type)
+    registers = allocate("matrices", count * 32 // bits(tile.type), tile.type, Scope.LOCAL)
+    lane, start = get_lane_idx(), rows.tile.locate(rows.indices)[0]
+    if count < 4:  # the other lanes' addresses may be anything
+        start = [select(lane < 8 * count, position, 0) for position in start]
+    row = Pointer(tile, start).region()
+    attrs = {"stores": stores, "transposed": bool(trans), "access": "rw" if stores else "wr"}
+    move = ops.MATRIX_MOVE.stmt(registers.region(), row, lane.expr, span=builder.span, **attrs)
+    return view(registers, dtype="uint32"), lambda: builder.emit(move)
 
 
-def _matrix_element(rows: Pointer, trans: Any, matrix: Any, part: Any, per_word: int) -> Element:
-    """The element that this lane holds as `part` of its word of a matrix."""
-    lane = get_lane_idx()
-    row, column = (lane % 4 * 2 + part, lane // 4) if trans else (lane // 4, lane % 4 * per_word + part)
-    start = [shfl_sync(i, matrix * 8 + row) if isinstance(i, Value) else i for i in rows.indices]
-    return Pointer(rows.tile, start).element(column)
+def _elements(what: str, pointer: Any, words: Tile) -> Iterator[tuple[Element, Element]]:
+    """Those from a pointer on, each beside the same bits of the words."""
+    start = pointer_to(pointer, what)
+    parts = view(words.base, dtype=start.tile.type)
+    for position in range(len(parts)):
+        yield (start + position).element(), Element(parts, [position])
 
 
 def ptx_ldmatrix(trans: Any, num: int, src_access_ptr: Any, dst_access_ptr: Any) -> None:
     """Loads `num` matrices into this lane's local array, a 32-bit word for each."""
-    rows, count, per_word = _matrix_rows("T.ptx_ldmatrix", trans, num, src_access_ptr)
-    registers = pointer_to(dst_access_ptr, "T.ptx_ldmatrix")
-    for matrix in range(count):
-        for part in range(per_word):
-            target = (registers + (matrix * per_word + part)).element()
-            item = _matrix_element(rows, trans, matrix, part, per_word)
-            target.tile.write(target.indices, reinterpret(item, target.type))
+    words, move = _matrix_move("T.ptx_ldmatrix", trans, num, src_access_ptr, stores=False)
+    move()
+    for target, part in _elements("T.ptx_ldmatrix", dst_access_ptr, words):
+        target.tile.write(target.indices, part)
 
 
-def ptx_stmatrix(trans: Any, num: int, dst_access_ptr: Any, *words: Any) -> None:
+def ptx_stmatrix(trans: Any, num: int, dst_access_ptr: Any, *given: Any) -> None:
     """Stores `num` matrices, from one 32-bit word for each, or from a pointer into a local array."""
-    rows, count, per_word = _matrix_rows("T.ptx_stmatrix", trans, num, dst_access_ptr)
-    width, from_array = 32 // per_word, len(words) == 1 and not isinstance(words[0], Value)
-    if not from_array and len(words) != count:
-        raise fault(f"T.ptx_stmatrix needs {count} words for {count} matrices, not {len(words)}")
-    for matrix in range(count):
-        for part in range(per_word):
-            if from_array:
-                item: Value = (pointer_to(words[0], "T.ptx_stmatrix") + (matrix * per_word + part)).element()
-            else:
-                item = convert(reinterpret(words[matrix], "uint32") >> part * width, f"uint{width}")
-            target = _matrix_element(rows, trans, matrix, part, per_word)
-            target.tile.write(target.indices, reinterpret(item, target.type))
+    words, move = _matrix_move("T.ptx_stmatrix", trans, num, dst_access_ptr, stores=True)
+    if len(given) == 1 and not isinstance(given[0], Value):
+        for source, part in _elements("T.ptx_stmatrix", given[0], words):
+            part.tile.write(part.indices, source)
+    elif len(given) == len(words):
+        for matrix, word in enumerate(given):
+            words.write([matrix], reinterpret(word, "uint32"))
+    else:
+        raise fault(f"T.ptx_stmatrix needs {len(words)} words for {len(words)} matrices, not {len(given)}")
+    move()
 
 
 def pack_b16(low: Any, high: Any) -> Value:

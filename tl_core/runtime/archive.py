@@ -85,8 +85,13 @@ def loads(data: bytes) -> Any:
     version, length = _HEADER.unpack_from(rest)
     if version > VERSION:
         raise DamagedFile(f"it has format {version}, and this release of tl-core reads up to {VERSION}")
-    body = zlib.decompress(rest[_HEADER.size :])
+    try:
+        return _decoded(zlib.decompress(rest[_HEADER.size :]), length)
+    except (zlib.error, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise DamagedFile(f"its content is not in format {version}") from error
 
+
+def _decoded(body: bytes, length: int) -> Any:
     def decode(value: Any) -> Any:
         if isinstance(value, list):
             return tuple(map(decode, value))

@@ -58,18 +58,20 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(repr((plugins.fingerprint(), parts)).encode()).hexdigest()
 
 
-def read(key: str) -> Any:
-    """What was written for this key, or None."""
+def read(key: str, kind: type = object) -> Any:
+    """What was written for this key, or None: also if the entry is damaged, or holds anything but a `kind`."""
     if not _enabled:
         return None
     try:
         path = _shelf(key) / key
-        stored_key, content = archive.loads(path.read_bytes())
+        entry = archive.loads(path.read_bytes())
     except (OSError, archive.DamagedFile):
+        return None
+    if not (isinstance(entry, tuple) and len(entry) == 2 and entry[0] == key and isinstance(entry[1], kind)):
         return None
     with contextlib.suppress(OSError):
         os.utime(path)
-    return content if stored_key == key else None
+    return entry[1]
 
 
 def write(key: str, content: Any) -> None:

@@ -4,6 +4,7 @@ import ctypes
 import struct
 import threading
 import weakref
+from functools import cached_property
 from typing import Any
 
 import tvm_ffi
@@ -77,12 +78,24 @@ class GpuLauncher(Launcher):
         self._modules: dict[tuple[Variant, int], _Module] = {}
         self._sites: dict[tuple[int, int], tuple[Site, Build, _Module]] = {}
         self.usual = variants.serving(self.rules.usual, self._stub)
-        self.first = self._stub(self.usual.plans)
-        self._last = self.first.site
-        self.entry = self.first.entry()
+        self._last: Site | None = None
+
+    @property
+    def first(self) -> Stub:
+        """Made while the toolchain runs, or after a cache hit at the first call."""
+        with self._lock:
+            return self._stub(self.usual.plans)
+
+    @cached_property
+    def entry(self) -> tvm_ffi.Function:
+        return self.first.entry()
 
     def launch(self, *values: Any) -> None:
-        self.entry(*values)
+        try:
+            self.entry(*values)
+        except BufferError:  # DLPack refused an argument before native code saw it, and does not say which
+            self.rules.admit(values)
+            raise
 
     @frameworks.untraced
     def resolve(self, address: int, count: int) -> int:
@@ -124,7 +137,8 @@ class GpuLauncher(Launcher):
             site = model if is_first else Site(**shared)
             module.fill(site, call_class)
             if not is_first and len(self._sites) < MAX_SITES:
-                self._last.next, self._last = ctypes.addressof(site), site
+                last = self.first.site if self._last is None else self._last
+                last.next, self._last = ctypes.addressof(site), site
             return self._sites.setdefault((call_class, device.index), (site, build, module))
 
 

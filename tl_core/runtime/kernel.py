@@ -1,6 +1,8 @@
 """A compiled program, and `compile`."""
 
+import json
 import os
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -33,7 +35,7 @@ class Kernel:
     def __init__(self, launcher: Launcher) -> None:
         self.launcher, self.signature = launcher, launcher.rules.signature
         self.outputs = Outputs(launcher.rules)
-        self._launch = launcher.entry if isinstance(launcher, GpuLauncher) else launcher.launch
+        self._launch = launcher.launch
 
     def __call__(self, *inputs: Any) -> Any:
         values = self.outputs.complete(inputs)
@@ -109,11 +111,21 @@ class Kernel:
 class _NativeKernel(tvm_ffi.Function, Kernel):
     """A kernel with nothing to allocate. Calling it reaches native code without a Python frame."""
 
-    def __init__(self, launcher: GpuLauncher) -> None:
-        Kernel.__init__(self, launcher)
-        self.__move_handle_from__(launcher.first.entry())
+    __init__, __repr__, __reduce__ = Kernel.__init__, Kernel.__repr__, Kernel.__reduce__
 
-    __repr__, __reduce__ = Kernel.__repr__, Kernel.__reduce__
+
+class _UncalledKernel(_NativeKernel):
+    """A `_NativeKernel` until its first launch: it has no machine code yet, and can name what DLPack refuses."""
+
+    launcher: GpuLauncher
+    _changing = threading.Lock()
+
+    def __call__(self, *inputs: Any) -> None:
+        self.launcher.launch(*inputs)
+        with self._changing:
+            if type(self) is _UncalledKernel:
+                self.__move_handle_from__(self.launcher.first.entry())
+                self.__class__ = _NativeKernel  # type: ignore[assignment]
 
 
 def rules_for(signature: Signature, backend: Backend) -> Rules:
@@ -126,7 +138,7 @@ def assemble(backend: Backend, variants: Variants) -> Kernel:
         return Kernel(HostLauncher(backend, variants))
     assert isinstance(backend, GpuBackend), "a backend is a HostBackend or a GpuBackend"
     launcher = GpuLauncher(backend, variants)
-    return Kernel(launcher) if variants.rules.signature.outputs else _NativeKernel(launcher)
+    return Kernel(launcher) if variants.rules.signature.outputs else _UncalledKernel(launcher)
 
 
 def recipe_for(
@@ -139,6 +151,8 @@ def recipe_for(
     if not isinstance(program, PrimFunc):
         hint = "Decorate the function with @T.prim_func. If it is a factory, call it first."
         raise CompileError(f"a program is needed, not {type(program).__name__}", hint=hint)
+    if (own := program.attrs.get("pass_configs")) and isinstance(pass_configs, Mapping | None):
+        pass_configs = {**json.loads(own), **(pass_configs or {})}
     backend, options = targets.resolve(target), options_from(pass_configs, compile_flags)
     try:
         return Recipe(program, backend, options, rules_for(signature_of(program, out_idx), backend))

@@ -50,7 +50,7 @@ class Recipe:
     def build(self, variant: Variant, meanwhile: Meanwhile | None = None) -> Build:
         """`meanwhile` is given the plans in another thread while the toolchain runs, if it has to."""
         key = self.key(variant)
-        if key and (found := cache.read(key)):
+        if key and (found := cache.read(key, Build)):
             return found  # type: ignore[no-any-return]
         signature = self.rules.signature
         with contextlib.ExitStack() as waits:

@@ -44,11 +44,13 @@ def run_pass(
 
 
 def assert_ir(node: Any, pattern: str) -> None:
-    """Check that the text of some IR has these consecutive lines, whatever their indentation.
+    """Check that the text of some IR has these whole, consecutive lines, whatever their indentation.
 
     Within a line, `...` stands for any text. A line of only `...` stands for any number of lines.
     """
     __tracebackhide__ = True
+    if isinstance(node, Step):
+        raise TypeError("give assert_ir a step's `before` or `after`")
     text = to_text(node)
     lines = [line.strip() for line in pattern.splitlines() if line.strip()]
     if not lines:
@@ -57,4 +59,5 @@ def assert_ir(node: Any, pattern: str) -> None:
     for count, line in enumerate(lines, 1):
         if not re.search("^" + "".join(rules[:count]), text + "\n", re.MULTILINE):
             place = f" after `{lines[count - 2]}`" if count > 1 else ""
-            raise AssertionError(f"no line `{line}`{place} in:\n{textwrap.indent(text, '    ')}")
+            hint = "\nA pattern matches whole lines: put `...` around a part of one." if line in text else ""
+            raise AssertionError(f"no line `{line}`{place} in:\n{textwrap.indent(text, '    ')}{hint}")

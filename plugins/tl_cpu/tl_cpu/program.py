@@ -11,7 +11,7 @@ from tvm.ir import Span, Var
 from tvm.tirx import ForKind, PrimFunc, Stmt
 
 from tl_core.errors import CompileError
-from tl_core.ir import nodes, ops
+from tl_core.ir import matrix_moves, nodes, ops
 from tl_core.ir.dtypes import PACKED, dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
@@ -147,6 +147,8 @@ class Program:
         op, call, at = op_of(stmt), stmt.value, len(self._listing.code)
         if op is ops.RETURN:
             self._add(lambda lanes: STOPPED, stmt.span)
+        elif op is ops.MATRIX_MOVE:
+            self._body(matrix_moves.written_out(call))
         elif op in (ops.NAMED_SYNC, ops.NAMED_ARRIVE):
             self._add(barriers.numbered(self.expression, call, at), stmt.span)
         elif op in barriers.OPS:

@@ -29,7 +29,7 @@ class CudaBackend(GpuBackend):
         return dialect(self.architecture)
 
     def toolchain(self) -> str:
-        return f"{nvrtc.identity()}, {self.target.shared_bytes} bytes of shared memory"
+        return f"{nvrtc.fingerprint()}, {self.target.shared_bytes} bytes of shared memory"
 
     def warm_up(self) -> None:
         nvrtc.warm_up()

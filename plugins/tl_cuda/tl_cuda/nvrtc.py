@@ -1,9 +1,12 @@
 """CUDA source to a cubin, by NVRTC, with no GPU."""
 
+import importlib.util
 import os
 import re
+import threading
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from tl_core.backend.backend import Binary
@@ -11,13 +14,16 @@ from tl_core.errors import CompileError, ConfigError, DeviceError
 
 # NVRTC's own cache would start the driver, and store again what tl-core's cache holds.
 _FLAGS = ("--std=c++17", "--ptxas-options=-v", "--no-cache", "--minimal", "--diag-suppress=177,550")
-_FOR_NVCC_ONLY = re.compile(r"-O\d|--expt-.*|--extended-lambda|-Xcompiler=.*|--compiler-options=.*|-std=.*")
+_FOR_NVCC_ONLY = re.compile(
+    r"-O\d|-Wno-.*|-Wall|-Wextra|--expt-.*|--extended-lambda|-Xcompiler=.*|--compiler-options=.*|-std=.*"
+)
 _FIGURES = {
     "registers": re.compile(r"Used (\d+) registers"),
     "spilled bytes": re.compile(r"(\d+) bytes spill stores"),
     "stack bytes": re.compile(r"(\d+) bytes stack frame"),
 }
 _WARNING = re.compile(r"warning|\(C\d{4}\)", re.IGNORECASE)
+_loading = threading.Lock()
 
 
 @cache
@@ -27,11 +33,21 @@ def identity() -> str:
     from cuda.bindings import nvrtc
 
     try:
-        path = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+        with _loading:  # a second thread would find the library loaded before its built-ins are
+            path = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
     except RuntimeError as error:
         raise DeviceError("NVRTC was not found. Install it with: pip install nvidia-cuda-nvrtc") from error
     _, major, minor = nvrtc.nvrtcVersion()
     return f"NVRTC {major}.{minor} ({os.path.getsize(path)} bytes)"
+
+
+@cache
+def fingerprint() -> str:
+    """For cache keys. The wheel that tl-cuda depends on is known by its files, since loading it takes far longer."""
+    spec = importlib.util.find_spec("nvidia")
+    folders = (spec and spec.submodule_search_locations) or ()
+    files = sorted(file for folder in folders for file in Path(folder, "cu13", "lib").glob("libnvrtc*"))
+    return ", ".join(f"{file.name} ({file.stat().st_size} bytes)" for file in files) or identity()
 
 
 @cache
@@ -67,7 +83,16 @@ def compile(source: str, names: tuple[str, ...], architecture: str, user_flags: 
 def _for_nvrtc(flags: Sequence[str]) -> list[str]:
     """TileLang's programs carry flags for nvcc. Those for its host compiler, or for defaults of NVRTC, are dropped."""
     joined = re.sub(r"(^|\0)(-Xcompiler|-Xptxas|--compiler-options|--ptxas-options)[\0 ]", r"\1\2=", "\0".join(flags))
-    return [flag for flag in joined.split("\0") if flag and not _FOR_NVCC_ONLY.fullmatch(flag)]
+    kept = [flag for flag in joined.split("\0") if flag and not _FOR_NVCC_ONLY.fullmatch(flag)]
+    return [part for flag in kept for part in _one_by_one(flag)]
+
+
+def _one_by_one(flag: str) -> list[str]:
+    """nvcc takes a list of options for ptxas, with commas, and NVRTC only one."""
+    name, _, listed = flag.partition("=")
+    if name not in ("-Xptxas", "--ptxas-options"):
+        return [flag]
+    return [f"{name}={option}" for option in re.split(r",(?=-)", listed)]
 
 
 def _fetch(program: Any, size: Any, get: Any) -> bytes:

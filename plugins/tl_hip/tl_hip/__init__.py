@@ -54,7 +54,7 @@ def _diagnose() -> Iterator[Finding]:
     from tl_hip.driver import driver
 
     library = hiprtc.library()
-    yield Finding("hipRTC", library is not None, library or hiprtc.HOW_TO_INSTALL)
+    yield Finding("hipRTC", library is not None, library or hiprtc.why_not_loaded("hiprtc"))
     if library is None:
         return
     try:

@@ -51,7 +51,7 @@ class Hip(GpuBackend):
             if flag.startswith(("--offload-arch", "--gpu-architecture", "-mcpu")):
                 raise ConfigError(f"the flag {flag} would override the target {self.name}", hint="Name it in `target`.")
         if hiprtc.library() is None:
-            return Binary(source, names, missing=hiprtc.HOW_TO_INSTALL)
+            return Binary(source, names, missing=hiprtc.why_not_loaded("hiprtc"))
         binary = hiprtc.compile_source(source, names, self.arch, flags)
         if not _spilled(binary):
             return binary
@@ -60,7 +60,7 @@ class Hip(GpuBackend):
 
     def disassemble(self, binary: Binary) -> str:
         if hiprtc.library() is None:
-            raise DeviceError(hiprtc.HOW_TO_INSTALL)
+            raise DeviceError(hiprtc.why_not_loaded("hiprtc"))
         return hiprtc.disassemble(binary, self.arch)
 
     def driver(self) -> Driver:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tl_core.backend.backend import Binary, Driver, EntryPoints
 from tl_core.errors import DeviceError
-from tl_hip.hiprtc import HOW_TO_INSTALL
+from tl_hip.hiprtc import why_not_loaded
 
 
 class HipDriver(Driver):
@@ -20,7 +20,7 @@ class HipDriver(Driver):
             # The very file that the bindings open, so that both reach one runtime.
             self._library = ctypes.CDLL(os.fsdecode(get_library_path("amdhip64")))
         except OSError as error:
-            raise DeviceError(HOW_TO_INSTALL) from error
+            raise DeviceError(why_not_loaded("amdhip64")) from error
         status, self.device_count = hip.hipGetDeviceCount()
         if status or not self.device_count:
             raise DeviceError(f"HIP sees no AMD GPU ({self.reason(status)}). The target sim:gfx942 runs without one.")

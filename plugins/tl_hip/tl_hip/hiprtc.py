@@ -1,5 +1,6 @@
 """From source to a code object, and from that to text. Neither needs a GPU."""
 
+import ctypes
 import os
 from collections.abc import Sequence
 from functools import cache
@@ -20,6 +21,21 @@ _FIGURES = {
     "spilled bytes": ".private_segment_fixed_size",
     "static shared bytes": ".group_segment_fixed_size",
 }
+
+
+def why_not_loaded(name: str) -> str:
+    """What to tell a user when a library of ROCm does not load: it is not there, or else the loader's reason."""
+    from rocm.bindings.util.paths import get_library_path
+
+    path = os.fsdecode(get_library_path(name))
+    try:
+        ctypes.CDLL(path)
+    except OSError as error:
+        if not str(error).startswith(f"{path}: cannot open shared object file"):
+            older = "CXXABI_" in str(error) or "GLIBCXX_" in str(error)
+            way_out = " It needs a newer libstdc++ than this process has loaded: name one in LD_PRELOAD." * older
+            return f"ROCm's {path} does not load: {error}.{way_out}"
+    return HOW_TO_INSTALL
 
 
 @cache
@@ -47,7 +63,7 @@ def _check_compiler(arch: str) -> None:
     try:
         known = _ISA + arch in comgr.get_isa_names()
     except RuntimeError as error:
-        raise DeviceError(HOW_TO_INSTALL) from error
+        raise DeviceError(why_not_loaded("amd_comgr")) from error
     if not known:
         raise CompileError(f"the ROCm of {library()} cannot compile for {arch}", hint="Install ROCm 6.3 or later.")
 

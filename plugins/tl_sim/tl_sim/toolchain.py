@@ -74,7 +74,7 @@ class Library:
         files = [file for folder in (NATIVE, models) for file in sorted(folder.iterdir()) if file.is_file()]
         recipe = (version(), os.uname().machine, _FLAGS, _LIBRARY_FLAGS, [file.read_bytes() for file in files])
         key = hashlib.sha256(repr(recipe).encode()).hexdigest()
-        image = disk_cache.read(key)
+        image = disk_cache.read(key, bytes)
         if image is None:
             # One translation unit parses the standard headers only once.
             parts = _including(*(file for file in files if file.suffix == ".cc"))

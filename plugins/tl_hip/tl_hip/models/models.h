@@ -1,4 +1,6 @@
-// Host models of the CDNA2 and CDNA3 instructions that emitted source uses, written from AMD's ISA manuals.
+// Host models of the CDNA2 and CDNA3 instructions that emitted source uses. None has been compared with hardware.
+// MFMA's lanes and registers were checked against the source of AMD's matrix instruction calculator. The rest is
+// written from general knowledge of the instructions, and has not been checked against AMD's ISA manuals.
 // tl-sim puts this after its own device.h in every kernel, and builds the .cc files here into its library.
 #pragma once
 

@@ -16,7 +16,7 @@ from tl_core.errors import CompileError
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.layouts import Layout
-from tl_core.ir.nodes import Scope, buffer, load, loop, mutate, rewrite, sequence, shape_of, statements, store
+from tl_core.ir.nodes import Scope, buffer, const, load, loop, mutate, rewrite, sequence, shape_of, statements, store
 from tl_core.ir.op import Level, op_of
 from tl_core.pipeline import Context
 from tl_passes_std.layout.sites import Site, Use
@@ -49,7 +49,7 @@ def through_shared(
             ctx.note(stmt.span, "layout", f"{tile.name} goes through shared memory, as other threads hold what is used")
             before.append(allocate(scratch, stmt.span))
             if not (tile in unset and _sets_all(by_stmt.get(stmt), taken)):
-                before.append(_copy(tile, scratch, layouts[tile], stmt.span))
+                before.append(_copy(None if tile in unset else tile, scratch, layouts[tile], stmt.span))
             if any(use.writes for use in taken):
                 after.append(_copy(scratch, tile, layouts[tile], stmt.span))
             shared = shared | dict.fromkeys(taken, scratch)
@@ -97,9 +97,11 @@ def _sets_all(site: Site | None, uses: list[Use]) -> bool:
     return bool(site and certain) and site.size == math.prod(shape_of(certain[0].tile))  # type: ignore[union-attr]
 
 
-def _copy(source: Var, destination: Var, layout: Layout, span: Span | None) -> Stmt:
+def _copy(source: Var | None, destination: Var, layout: Layout, span: Span | None) -> Stmt:
+    """Zeros stand for a fragment that was never written, since toolchains warn of reading one."""
+
     def step(at: list[Var]) -> Stmt:
-        return store(destination, at, load(source, at), span)
+        return store(destination, at, const(0, dtype_of(destination)) if source is None else load(source, at), span)
 
     return Parallel.over(layout.shape, step, span, label="copy", layout=layout)
 

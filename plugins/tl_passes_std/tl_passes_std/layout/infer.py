@@ -111,10 +111,8 @@ class _Inference:
         pending = sorted((site for site in sites if site.nest), key=self._precedence)
         for site in [site for site in pending if site in first]:
             assert site.nest is not None
-            own, threads = self._inherited(site), site.team.size
-            self._settle(
-                site, own or coalesced(site.nest, site.team.size, ctx.target, facts, self._may_replicate(site))
-            )
+            own = coalesced(site.nest, site.team.size, ctx.target, facts, self._may_replicate(site))
+            self._settle(site, self._inherited(site) or own)
             pending.remove(site)
         while pending:
             site, layout = next(((s, found) for s in pending if (found := self._inherited(s))), (pending[0], None))

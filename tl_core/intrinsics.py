@@ -1,0 +1,7 @@
+"""The part of TileLang's `intrinsics` that is about layouts. Its instruction emitters have no counterpart."""
+
+from tl_core.layout import make_swizzled_layout as make_mma_swizzle_layout
+
+make_mfma_swizzle_layout = make_mma_swizzle_layout
+
+__all__ = ["make_mfma_swizzle_layout", "make_mma_swizzle_layout"]
