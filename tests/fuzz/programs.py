@@ -12,7 +12,7 @@ SWITCHES = ["tl.persistent_blocks", "tl.clusters", "tl.take_turns"]
 # fmt: off
 OPTIONAL_PASSES = [
     "skip-masks", "stage-accumulators", "specialize-warps", "pipeline", "bulk-copies", "overlap-gemms",
-    "atomic-reduce", "vectorize", "swizzle", "hoist-broadcast",
+    "atomic-reduce", "vectorize", "swizzle", "hoist-broadcast", "find-pipelines",
 ]
 # fmt: on
 

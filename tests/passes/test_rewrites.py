@@ -89,6 +89,8 @@ REWRITES = [
     ("select-gemm", samples.gemm, AMPERE, "alloc acc: fragment float32[128, 128]",
      "alloc acc: ...{layout=... | ... | gemm(...plan=<mma.sync...m16n8k16..."),
     ("select-gemm", samples.gemm, CDNA, "gemm(x, w, acc, False, policy...", "gemm(...plan=<...mfma..."),
+    ("find-pipelines", lambda: programs.gemm(256, 256, 512, stages=0), HOPPER, "for step in ...(8)...",
+     "for step in ...stages=1..."),
     ("stage-accumulators", direct_store, HOPPER, "copy(acc, Y[...])",
      "alloc ...: shared float32[... | ... | copy(acc..., ...) | copy(..., Y[...])"),
     ("specialize-warps", samples.gemm, HOPPER, "launch ...tx in 256... | ... | copy(X[...], x)",

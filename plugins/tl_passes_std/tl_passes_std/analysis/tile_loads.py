@@ -8,10 +8,11 @@ from tvm.ir import Var
 from tvm.tirx import Stmt
 
 from tl_core.ir import ops
-from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.dtypes import bits, dtype_of
 from tl_core.ir.effects import effects_of
-from tl_core.ir.nodes import Scope, find, is_whole, scope_of, shape_of, statements, static
+from tl_core.ir.nodes import Scope, find, is_whole, scope_of, shape_of, statements, static, strides_of
 from tl_core.ir.op import Level
+from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.tree import Parallel, bodies, header, is_parallel
 
 
@@ -80,10 +81,16 @@ def tile_loads(body: Stmt) -> dict[Var, list[TileLoad]]:
     return {tile: found for tile, found in loads.items() if tile not in spoilt}
 
 
-def can_be_asynchronous(load: Stmt) -> bool:
+def can_be_asynchronous(load: Stmt, facts: Facts) -> bool:
+    """Whether it may move whole aligned words unchanged."""
     effects = effects_of(load)
     (tile,) = effects.writes
-    return any(dtype_of(source) == dtype_of(tile) and source.ty.data_alignment >= 4 for source in effects.reads)
+    return any(dtype_of(source) == dtype_of(tile) and _rows_start_on_words(source, facts) for source in effects.reads)
+
+
+def _rows_start_on_words(tensor: Var, facts: Facts) -> bool:
+    pitches = (facts.divisor(stride) * bits(dtype_of(tensor)) for stride in strides_of(tensor)[:-1])
+    return tensor.ty.data_alignment >= 4 and all(pitch % 32 == 0 for pitch in pitches)
 
 
 def stages_around(around: tuple[Stmt, ...]) -> int:

@@ -60,7 +60,9 @@ def lower_parallel(
     )
 
     vectors = layout.register_count // width
-    early = EarlyLoads(body, vector, lane, width, lowering.ctx, enabled=not any(is_scope(o, ASYNC) for o in around))
+    moves_words = any(width * bits(dtype_of(tile)) >= 32 for tile in effects_of(nest.body).writes)
+    asynchronous = moves_words and any(is_scope(outer, ASYNC) for outer in around)
+    early = EarlyLoads(body, vector, lane, width, lowering.ctx, enabled=not asynchronous)
     most = max(_BATCH_BYTES // early.bytes_per_vector, 1) if early.bytes_per_vector else vectors
     # A share of a fragment that passes a thread's registers is in memory anyway, and gains nothing from unrolling.
     widest = max((bits(dtype_of(use.tile)) for use in uses), default=32)

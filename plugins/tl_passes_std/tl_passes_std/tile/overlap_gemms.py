@@ -157,9 +157,9 @@ def _loop(loop: tirx.For) -> Stmt:
     trial = _run(loop.body)
     # A rotated loop is about to need all but its last gemm.
     trial.land(max(trial.blockers(first), len(trial.flights) - 1 if exits(loop) else 0))
-    # Among several gemms, a slot held into the next step leaves its successor too little time to load.
+    # In a shallow ring, a slot held into the next step leaves its successor too little time to load.
     shallow = any(ring.depth < 3 for flight in trial.flights for ring in flight.rings())
-    if shallow and not exits(loop) and sum(map(runs_in_background, statements(loop.body))) > 1:
+    if shallow and not exits(loop):
         return with_body(loop, _settled(loop.body))
     if not trial.flights or mentions([flight.gemm.args[:3] for flight in trial.flights], set(defined_in(loop.body))):
         return with_body(loop, _settled(loop.body))

@@ -29,7 +29,7 @@ from tl_core.ir.nodes import (
 from tl_core.ir.op import Level
 from tl_core.pipeline import Context
 from tl_passes_std import marks
-from tl_passes_std.analysis.facts import at
+from tl_passes_std.analysis.facts import Facts, at
 from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, loaded_tile, tile_loads
 from tl_passes_std.analysis.uniformity import exits
 from tl_passes_std.gemm_plan import runs_in_background
@@ -49,7 +49,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     ):
         return func
     movable = {load.stmt: load for loads in tile_loads(launch.body).values() for load in loads}
-    pinned, deepest = layouts_in(launch.body), launch.settings.get("stages", 0)
+    facts, pinned, deepest = Facts(func), layouts_in(launch.body), launch.settings.get("stages", 0)
 
     def change(loop: Stmt) -> Stmt | None:
         nonlocal deepest
@@ -70,7 +70,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         early = {tile: stmt for tile, (_, stmt) in loads.items()}
         fitting = spare_bytes(launch.body, ctx, early) // sum(map(footprint, early))
         depth = min(_stages(loop), stage_limit(ctx), max(fitting, 2))
-        if ctx.target.has(thread_ops.ASYNC_COPY) and any(map(can_be_asynchronous, early.values())):
+        if ctx.target.has(thread_ops.ASYNC_COPY) and any(can_be_asynchronous(stmt, facts) for stmt in early.values()):
             deepest, how = max(deepest, depth), f"through a ring of {depth} slots"
             result = _through_ring(loop, rest, early, depth, pinned)
         else:

@@ -84,7 +84,9 @@ class Supply:
         plans = {load.stmt: self._plan(load) for load in loads}
         if problem := next((plan for plan in plans.values() if isinstance(plan, str)), None):
             self.ctx.note(span, "copy", f"not by {self.engine.name}: {problem}")
-            suited = all(stages_around(load.around) and can_be_asynchronous(load.stmt) for load in loads)
+            suited = all(
+                stages_around(load.around) and can_be_asynchronous(load.stmt, self.engine.facts) for load in loads
+            )
             return suited and self.ctx.target.has(thread_ops.ASYNC_HOLD)
         self.transfers.update(plans)  # type: ignore[arg-type]
         return True
@@ -144,7 +146,10 @@ class Supply:
             if deepest.depth == 1:
                 return False
             deepest.depth -= 1
-        blocks = 2 if may_share and spare(2) >= 0 else 1
+        # With a single ring, a step is too short to hide a load unless there is a third slot.
+        streams = [bundle for bundle in self.bundles if bundle.pipelined]
+        wanted = max(3 - streams[0].depth, 0) * streams[0].bytes if len(streams) == 1 else 0
+        blocks = 2 if may_share and spare(2) >= wanted else 1
         for depth in range(2, min(_USEFUL_DEPTH, limit) + 1):
             outer = [b for b in self.bundles if not b.pipelined and depth == 2 and looks_ahead]
             for growing in ([b for b in self.bundles if b.pipelined and b.depth < depth], outer):

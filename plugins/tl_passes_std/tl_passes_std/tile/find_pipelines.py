@@ -1,0 +1,39 @@
+"""Treats as pipelined a plain loop that loads tiles for a gemm. Stages never change a result."""
+
+from tvm import tirx
+from tvm.tirx import ForKind, PrimFunc, Stmt
+
+from tl_core.ir import ops
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import Scope, find, rewrite, scope_of, statements, static, with_body
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.linear import mentions
+from tl_passes_std.analysis.tile_loads import loaded_tile
+
+_FEWEST_STEPS = 4
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    if ops.GEMM not in effects_of(launch.body).ops:
+        return func
+    # One stage costs no memory. A producer adds more if there is room.
+    body = rewrite(launch.body, tirx.For, lambda loop: with_body(loop, loop.body, stages=1) if _suits(loop) else loop)
+    return launch.into(func, body=body)
+
+
+def _suits(loop: Stmt) -> bool:
+    steps, parts = static(loop.extent), statements(loop.body)
+    if loop.kind != ForKind.SERIAL or (steps is not None and steps < _FEWEST_STEPS):
+        return False
+    if any(inner.annotations.get("stages", 0) for inner in find(loop, tirx.For)):
+        return False
+    # A loop that picks among a fragment's registers is better unrolled.
+    places = [
+        access.node.indices if isinstance(access.node, tirx.BufferStore) else access.node
+        for access in effects_of(loop.body).accesses
+        if scope_of(access.buffer) == Scope.FRAGMENT
+    ]
+    loads = any(loaded_tile(stmt) is not None for stmt in parts)
+    return loads and any(map(ops.GEMM.matches, parts)) and not mentions(places, {loop.loop_var})
