@@ -79,6 +79,8 @@ T.alloc_shared((n, 4), "int32")  # known at compile time, not \(n, 4\)
 T.alloc_shared((4, 4), "flaot16")  # Did you mean 'float16'
 T.alloc_shared((4.0, 4), "int32")  # needs an integer
 T.alloc_shared((2**15, 2**15), "int32")  # 1073741824 elements.*may have 1048576
+T.alloc_local(4097, "int32")  # a local buffer may have 4096
+T.alloc_shared((1,) * 17, "int32")  # a shape may have 16 axes
 T.alloc_local((10**5,), "int32")  # may have 4096
 T.reduce_summ(f, f)  # The nearest are T.reduce_sum
 T.gemm_sp(s, s, s, f)  # part of TileLang, but not of tl-core

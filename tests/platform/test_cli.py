@@ -4,6 +4,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
+from tl_core import DeviceError
 from tl_core.cli import main
 from tl_core.pipeline import Pass, Phase
 from tl_core.targets import BackendEntry, Finding
@@ -120,6 +121,14 @@ def test_a_mistake_gets_a_message_and_an_exit_code(tlc, line, code, message):
     result = tlc(line, code)
     assert message in result.stderr
     assert result.stdout == ""
+
+
+def test_a_missing_toolchain_is_a_message(tlc, plug):
+    def create(architecture):
+        raise DeviceError("Install acmecc.")
+
+    plug("acme", tl_backends=lambda: [BackendEntry("npu", create)])
+    assert tlc("compile @:ready -t npu", 1).stderr.endswith("error: Install acmecc.\n")
 
 
 def rows(result):

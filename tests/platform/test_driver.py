@@ -103,6 +103,7 @@ def late_fill(func):
         (Phase.NORMALIZE, appending(undefined_store), "left invalid IR: ghost is used where it is not defined"),
         (Phase.NORMALIZE, lambda func, ctx: func.with_body(nodes.sequence([])), "left invalid IR: .* one launch"),
         (Phase.TILE, lambda func, ctx: None, "must return a PrimFunc, not NoneType"),
+        (Phase.TILE, lambda func, ctx: nodes.rewrite(func, tirx.Add, lambda node: None), "raised .* None for Add"),
         (Phase.TILE, lambda func, ctx: {}["key"], "raised KeyError"),
         (Phase.THREAD, appending(late_fill), "left what THREAD may not: a tile op in thread code"),
     ],

@@ -103,6 +103,7 @@ def test_auto_takes_the_variable_then_a_device_then_cpu(plug, without, monkeypat
     ("name", "message"),
     [
         ("cdua", "Did you mean 'cuda'"),
+        ("sm_90", "Did you mean 'cuda:sm_90'"),
         ("cuda:sm90", "Did you mean 'sm_90'"),
         ("cpu:sm_90", "has no architecture 'sm_90'"),
         ("sim:volta", "no installed backend has the architecture 'volta'"),

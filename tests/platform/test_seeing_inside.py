@@ -46,6 +46,10 @@ def test_patterns_match_whole_consecutive_lines():
     for wrong in ["copy(X", "copy(X, x)\nX[i] = ...", "X[i] = ...\n...\ncopy(X, x)"]:
         with pytest.raises(AssertionError, match="no line"):
             assert_ir(program, wrong)
+    with pytest.raises(AssertionError, match="matches whole lines"):
+        assert_ir(program, "/ 2.0")
+    with pytest.raises(TypeError, match="`before` or `after`"):
+        assert_ir(run_pass(program, MULTIPLY), "copy(X, x)")
 
 
 def test_the_layout_of_each_tile_is_found():

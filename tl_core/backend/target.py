@@ -17,9 +17,8 @@ class Target:
     """In full, as in "cuda:sm_90". A simulator compiles for the very target that it stands in for."""
     lanes: int = 32
     """Threads in a warp."""
-    max_threads: int = 1024
     processor_threads: int = 2048
-    """The most that one processor runs at once."""
+    """The most threads that one processor runs at once."""
     shared_bytes: int = 48 * 1024
     """The most that one block may have."""
     registers: int = 65536

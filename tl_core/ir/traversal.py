@@ -50,7 +50,7 @@ def rewrite(node: Any, kinds: Kinds, rule: Callable[[Any], Any]) -> Any:
     def guarded(part: Any) -> Any:
         try:
             if (result := part if errors else rule(part)) is None:
-                raise TypeError(f"the rule returned None for a {type(part).__name__}. To keep a node, return it.")
+                raise TypeError(f"the rule returned None for {type(part).__name__}. To keep a node, return it.")
             return result
         except BaseException as error:
             errors.append(error)

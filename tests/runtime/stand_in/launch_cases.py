@@ -6,6 +6,7 @@ import resource
 import struct
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -357,6 +358,22 @@ def test_dropped_kernels_free_their_modules_unless_a_graph_holds_them(seen):
     del kernel
     gc.collect()
     assert len(queue) == waiting
+
+
+def test_a_thousand_kernels_come_and_go_and_leak_nothing():
+    x, y = gpu(aligned(8, "f4")), gpu(aligned(8, "f4"))
+
+    def after_rounds(count):
+        for _ in range(count):
+            copy_kernel()(x, y)
+        gc.collect()
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        return pages * resource.getpagesize(), state("modules").value
+
+    memory, modules = after_rounds(100)
+    later_memory, later_modules = after_rounds(1000)
+    assert later_memory - memory < 4 * 2**20
+    assert later_modules - modules <= device.RETIRED_MODULES
 
 
 def test_a_million_launches_leak_nothing():

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import lru_cache
 
 from tl_core.backend.printer.storage import TYPE_NAMES
 from tl_core.ir.ops import MATH
@@ -25,7 +25,7 @@ _RESERVED_FORMS = re.compile(
 )
 
 
-@cache
+@lru_cache(maxsize=1024)
 def identifier(name: str) -> str:
     """The nearest valid name in ASCII that nothing else lays claim to: "größe" becomes "grosse"."""
     letters = unicodedata.normalize("NFKD", name.replace("ß", "ss")).encode("ascii", "ignore").decode()

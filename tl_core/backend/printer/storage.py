@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def packed_word(parts: Sequence[Code], dtype: str, word: str) -> Code:
     return joined if word == "uint32" else call(c_type(word), joined)
 
 
-@cache
+@lru_cache(maxsize=1024)
 def integer(value: int, dtype: str) -> Code:
     if dtype == "bool":
         return Code("true" if value else "false")
