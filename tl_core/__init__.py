@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from tl_core.config_keys import PassConfigKey
 from tl_core.errors import ArgumentError, CompileError, ConfigError, DeviceError, PluginError, suggestion
-from tl_core.hookspec import hookimpl
 from tl_core.math import cdiv, next_power_of_2
+from tl_core.plugins.hookspec import hookimpl
 from tl_core.runtime.cache import clear_cache, disable_cache, enable_cache, is_cache_enabled
 from tl_core.runtime.export import load
 from tl_core.runtime.kernel import Kernel, compile

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.pages import ROOT, run_page
-from tl_core import hookspec
 from tl_core.cli import main
+from tl_core.plugins import hookspec
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs" / "plugins.md"  # it installs a package, so tests/installs runs it

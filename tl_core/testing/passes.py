@@ -9,9 +9,9 @@ from tvm.tirx import PrimFunc
 
 from tl_core import plugins, targets
 from tl_core.errors import ConfigError, suggestion
-from tl_core.hookspec import hookimpl
 from tl_core.ir.text import to_text
 from tl_core.pipeline import Pass, Step, lower
+from tl_core.plugins.hookspec import hookimpl
 
 
 def run_pass(

@@ -1,12 +1,7 @@
-"""Finding, registering and asking plugins.
-
-A plugin is a module named in the entry-point group "tl_core", or any object given to `register`. Installed
-plugins are imported when a hook is first needed, never by `import tl_core`.
-"""
+"""Which plugins this process has."""
 
 import functools
 import hashlib
-import importlib.util
 import os
 import re
 import threading
@@ -19,14 +14,14 @@ from typing import Any, TypeVar
 import importlib_metadata
 import pluggy
 
-from tl_core.errors import CompileError, ConfigError, DeviceError, PluginError, suggestion
-from tl_core.hookspec import API_VERSION, Hooks, Observers
+from tl_core.errors import ConfigError, PluginError, suggestion
+from tl_core.plugins.digests import core_digest, package_digest
+from tl_core.plugins.hookspec import API_VERSION, Hooks, Observers
 
 GROUP = "tl_core"
 CORE = "tl-core"
 """Stands where a plugin's name would, for what the core itself contributes."""
 
-_LARGEST_FILE_READ = 2**20
 
 Item = TypeVar("Item")
 
@@ -78,7 +73,7 @@ class _Registry:
             raise PluginError(entry.name, f"{entry.value} has no function marked with @tl_core.hookimpl.")
         # The installer's record has a hash of each file, also of the distribution's other packages.
         record = (entry.dist and entry.dist.read_text("RECORD")) or ""
-        digest = hashlib.sha256((record + _package_digest(entry.module.partition(".")[0])).encode()).hexdigest()
+        digest = hashlib.sha256((record + package_digest(entry.module.partition(".")[0])).encode()).hexdigest()
         self.add(plugin, entry.name, _origin(entry), digest)
 
     def add(self, plugin: object, name: str, origin: str, digest: str) -> None:
@@ -138,32 +133,15 @@ def _entry_points() -> dict[str, importlib_metadata.EntryPoint]:
     return found
 
 
-def _package_digest(package: str) -> str:
-    """Of every file of a top-level package or module. Content decides, as an installer may reset all dates."""
-    spec = importlib.util.find_spec(package)
-    assert spec is not None, "the package is imported already"
-    digest = hashlib.sha256()
-    for root in spec.submodule_search_locations or [str(spec.origin)]:
-        for path in _files(root):
-            with open(path, "rb", buffering=0) as file:
-                status = os.fstat(file.fileno())
-                digest.update(os.fsencode(f"{path.removeprefix(root)}:{status.st_size}:"))
-                digest.update(file.read() if status.st_size <= _LARGEST_FILE_READ else b"%d" % status.st_mtime_ns)
-    return digest.hexdigest()
-
-
-def _files(path: str) -> Iterator[str]:
-    if os.path.isdir(path):
-        for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
-            if entry.name != "__pycache__" and not entry.name.startswith("."):
-                yield from [entry.path] if entry.is_file() else _files(entry.path)
-    elif os.path.isfile(path):
-        yield path
-
-
 def loaded() -> list[Plugin]:
     """The active plugins, by name."""
     return [plugin for _, plugin in sorted(_registry.refresh().plugins.items())]
+
+
+def implementations(hook: str) -> list[pluggy.HookImpl]:
+    """By the name of their plugin."""
+    found = getattr(_registry.refresh().manager.hook, hook).get_hookimpls()
+    return sorted(found, key=lambda each: each.plugin_name)
 
 
 def blocked() -> list[str]:
@@ -235,64 +213,8 @@ def per_plugin_set(function: Callable[[], Item]) -> Callable[[], Item]:
     return remembered
 
 
-@functools.cache
-def _core_digest() -> str:
-    return _package_digest("tl_core")
-
-
 @per_plugin_set
 def fingerprint() -> str:
     """A digest of the code of the core and of every active plugin, for cache keys."""
-    parts = [_core_digest(), *(f"{plugin.name}={plugin.digest}" for plugin in loaded())]
+    parts = [core_digest(), *(f"{plugin.name}={plugin.digest}" for plugin in loaded())]
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()
-
-
-@contextmanager
-def blaming(plugin: str, activity: str) -> Iterator[None]:
-    """Turn a crash into a `PluginError`. Errors that already say who is at fault go through."""
-    try:
-        yield
-    except (CompileError, DeviceError, PluginError):
-        raise
-    except Exception as error:
-        raise PluginError(plugin, f"{activity} raised {type(error).__name__}: {error}") from error
-
-
-def _calls(hook: str, arguments: dict[str, Any]) -> list[tuple[str, Callable[[], Any]]]:
-    implementations = getattr(_registry.refresh().manager.hook, hook).get_hookimpls()
-    return [
-        (each.plugin_name, functools.partial(each.function, *(arguments[name] for name in each.argnames)))
-        for each in sorted(implementations, key=lambda each: each.plugin_name)
-    ]
-
-
-def collect(hook: str, kind: type[Item], **arguments: Any) -> list[tuple[str, Item]]:
-    """What all plugins answer to a hook, each item beside the name of its plugin."""
-    answers = []
-    for plugin, call in _calls(hook, arguments):
-        with blaming(plugin, hook):
-            answer = call()
-            if isinstance(answer, kind):
-                raise PluginError(plugin, f"{hook} returned one {kind.__name__}. Put it in a list.")
-            for item in answer or ():
-                if not isinstance(item, kind):
-                    raise PluginError(plugin, f"{hook} must return a list of {kind.__name__}, but it holds {item!r}.")
-                answers.append((plugin, item))
-    return answers
-
-
-def by_name(answers: list[tuple[str, Any]], what: str) -> dict[str, tuple[str, Any]]:
-    """Answers by their `name`, which must differ."""
-    named: dict[str, tuple[str, Any]] = {}
-    for plugin, item in answers:
-        if item.name in named:
-            raise PluginError(plugin, f"its {what} {item.name!r} is also provided by {named[item.name][0]!r}.")
-        named[item.name] = plugin, item
-    return named
-
-
-def notify(hook: str, **arguments: Any) -> None:
-    """Call every implementation of an observer hook."""
-    for plugin, call in _calls(hook, arguments):
-        with blaming(plugin, hook):
-            call()
