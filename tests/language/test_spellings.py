@@ -162,3 +162,22 @@ def test_host_names():
     tl_core.set_log_level("WARNING")
     assert tl_core.DataType("half").bits == 16
     assert (tl_core.Fragment, make_mma_swizzle_layout) == (T.Fragment, tl_core.layout.make_swizzled_layout)
+
+
+def test_helpers_in_tvms_terms_and_a_layout_on_a_tensor():
+    from tl_core import tir
+
+    def signed_nibble(byte: tir.PrimExpr):
+        return tir.reinterpret(T.int8, byte << tir.const(4, T.uint8)) >> tir.const(4, T.int8)
+
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def program(X: T.Tensor((n, 16), "uint8"), Y: T.Tensor((n, 16), "int8")):
+        with T.Kernel(n, threads=32) as row:
+            T.annotate_layout({Y: T.Layout(Y.shape, lambda i, j: [j, i])})
+            for j in T.Parallel(16):
+                Y[row, j] = signed_nibble(X[row, j])
+
+    y = run(tl_core.compile(program, out_idx=-1, target="cpu"), np.arange(32, dtype="uint8").reshape(2, 16))
+    assert_array_equal(y, [[*range(8), *range(-8, 0)]] * 2)

@@ -44,8 +44,8 @@ def tvm_thread_allreduce(size: Any, value: Any, condition: Any, result: Any, *th
         )
     combine, (identity,) = reducers[-1]
     own, extents = get_thread_bindings(), get_thread_extents()
-    axes = [next((axis for axis in range(3) if same_size(own[axis], given)), None) for given in threads]
-    if None in axes or not axes:
+    axes = [next((axis for axis in range(3) if same_size(own[axis], given)), -1) for given in threads]
+    if -1 in axes or not axes:
         raise fault("T.tvm_thread_allreduce runs along thread indices", "Pass those of T.get_thread_binding.")
     total = named(convert(select(condition, value, identity), result.type), "partial")
     for axis in dict.fromkeys(axes):

@@ -16,7 +16,7 @@ class Layout:
     """A map from a shared tile's coordinates to its addresses."""
 
     def __init__(self, shape: Any, forward_fn: Callable[..., Any] | None = None, kind: str | None = None) -> None:
-        self.shape = tuple(static_int(size, "the size of a layout", 1) for size in sizes(shape))
+        self.shape: tuple[Any, ...] = sizes(shape)  # one for a tensor, which is dropped, may have run-time sizes
         self.forward_fn, self.kind = forward_fn, kind
 
     def __call__(self, *indices: Any) -> list[Any]:
@@ -42,7 +42,7 @@ class Fragment(Layout):
         replicate: int = 1,
         forward_index_fn: Callable[..., Any] | None = None,
     ) -> None:
-        super().__init__(shape, forward_fn)
+        super().__init__([static_int(size, "the size of a layout", 1) for size in sizes(shape)], forward_fn)
         if forward_fn is None and forward_thread_fn is None:
             raise fault("T.Fragment needs forward_fn or forward_thread_fn")
         self.thread_fn, self.copies = forward_thread_fn, static_int(replicate, "replicate", 1, 1024)
@@ -108,7 +108,7 @@ def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
         if not isinstance(tile, Tile) or not (isinstance(layout, Layout) or callable(layout)):
             raise fault(f"T.annotate_layout maps tiles to layouts, not {tile!r} to {layout!r}")
         if isinstance(layout, Layout) and isinstance(tile, Buffer) and tile.scope() in (Scope.SHARED, Scope.FRAGMENT):
-            if math.prod(tile.shape) % math.prod(layout.shape):  # type: ignore[arg-type]
+            if math.prod(tile.shape) % static_int(math.prod(layout.shape), "the size of a layout", 1):  # type: ignore[arg-type]
                 raise fault(f"a layout of shape {shape_text(layout.shape)} does not fit {tile!r}")
             if (wish := layout.wish(tile, builder.launch.threads)) is not None:
                 builder.emit(ops.ANNOTATE_LAYOUT.stmt(tile.region(), span=builder.span, **wish))

@@ -44,6 +44,10 @@ def _target_names(target: ast.expr | None) -> list[str]:
     return [part.id for part in parts if isinstance(part, ast.Name)]
 
 
+def _pair_up(left: ast.Tuple, right: ast.Tuple) -> bool:
+    return len(left.elts) == len(right.elts) and not any(isinstance(n, ast.Starred) for n in left.elts + right.elts)
+
+
 class Tracer:
     """One call of a program or a macro."""
 
@@ -144,8 +148,16 @@ class Tracer:
             self.declare(node.target.id, node.annotation)
 
     def _assign_all(self, targets: list[ast.expr], source: ast.expr) -> None:
-        self.builder.targets = _target_names(targets[0])
-        value = self._present(self.evaluate(source))
+        first = targets[0]
+        if isinstance(first, ast.Tuple) and isinstance(source, ast.Tuple) and _pair_up(first, source):
+            parts = []
+            for target, part in zip(first.elts, source.elts):  # so that what each makes takes its own name
+                self.builder.targets = _target_names(target)
+                parts.append(self.evaluate(part))
+            value = self._present(tuple(parts))
+        else:
+            self.builder.targets = _target_names(first)
+            value = self._present(self.evaluate(source))
         for target in targets:
             self._assign(target, value)
 

@@ -4,8 +4,20 @@ The source includes no header. Narrow floats are unsigned storage, a vector is a
 and whatever C's operators cannot say is a small `Helper`, emitted only if used.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from tl_core.backend.printer.dialect import Dialect, Spelling
-from tl_core.backend.printer.source import Source, print_source
 from tl_core.backend.printer.storage import TYPEDEFS, c_type, type_helpers, word_dtype
 
+if TYPE_CHECKING:
+    from tl_core.backend.printer.source import Source, print_source
+
 __all__ = ["TYPEDEFS", "Dialect", "Source", "Spelling", "c_type", "print_source", "type_helpers", "word_dtype"]
+
+
+def __getattr__(name: str) -> Any:
+    """A cache hit needs a backend's tables, but not the printer itself."""
+    if name in ("Source", "print_source"):
+        return getattr(importlib.import_module(f"{__name__}.source"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -16,7 +16,7 @@ from tl_core.ir import ops, thread_ops
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, find, sequence, statements, static, store
-from tl_core.ir.op import op_of
+from tl_core.ir.op import Level, op_of
 from tl_core.pipeline import Context, Retry
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.hazards import Hazards, Touch
@@ -26,7 +26,7 @@ from tl_passes_std.divergence import converge
 from tl_passes_std.marks import ASYNC, STEPS, TEAM, Team, is_scope
 from tl_passes_std.thread.allocate_shared import size_of
 from tl_passes_std.tile.slots import NO_PRODUCER
-from tl_passes_std.tree import allocations, bodies, header, rebuilt, team_around, walk
+from tl_passes_std.tree import allocations, bodies, header, rebuilt, team_around, walk, without
 
 _BARRIERS = (ops.SYNC_THREADS, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER)
 _SIGNALS = (ops.BARRIER_ARRIVE, ops.NAMED_ARRIVE, thread_ops.BARRIER_EXPECT)
@@ -82,6 +82,14 @@ def _read_by_threads(body: Stmt) -> set[Var]:
         call for call in find(body, Call) if thread_ops.INSTRUCTION.matches(call) and call.attrs.get("access") == "wr"
     ]
     return {read.source for read in find(body, TensorLoad)} | effects_of(moves).reads
+
+
+def _fenced_once(loop: Stmt) -> Stmt:
+    """A loop of plain accesses tells nobody of its writes, so one fence after it serves them all."""
+    acts = {op for op in effects_of(loop).ops - {ops.ASSUME} if op.level is not Level.PURE}
+    if acts != {thread_ops.ENGINE_FENCE}:
+        return loop
+    return sequence([without(loop, thread_ops.ENGINE_FENCE.matches), thread_ops.ENGINE_FENCE.stmt(span=loop.span)])
 
 
 class _Placer:
@@ -230,4 +238,6 @@ class _Placer:
         if self._conflicts(steering + repeats, body.first, place):
             body = _Piece([ops.SYNC_THREADS.stmt(span=stmt.span), *body.code], [], body.last, False, body.leaving)
         is_open = body.open or not count or any(map(is_exit, statements(stmt.body)))
-        return _Piece([rebuilt(stmt, [sequence(body.code)])], body.first, body.last + body.leaving + steering, is_open)
+        code = rebuilt(stmt, [sequence(body.code)])
+        code = _fenced_once(code) if self.read_by_engine else code
+        return _Piece([code], body.first, body.last + body.leaving + steering, is_open)

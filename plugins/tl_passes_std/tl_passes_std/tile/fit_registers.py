@@ -1,5 +1,8 @@
 """Keeps a program's own trades of registers only where they work out. One that does not could hang the block."""
 
+import math
+
+import numpy as np
 from tvm import tirx
 from tvm.tirx import PrimFunc
 
@@ -7,7 +10,9 @@ from tl_core.ir import ops
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import find
 from tl_core.pipeline import Context
-from tl_passes_std.tree import without
+from tl_passes_std.marks import Team
+from tl_passes_std.tile.teams import takers
+from tl_passes_std.tree import walk, without
 
 _WARP_GROUP = 128
 
@@ -25,8 +30,23 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         and raised
         and lowered
         and max(lowered) <= start <= min(raised)
-        and (groups - 1) * max(raised) + max(lowered) <= groups * start
+        and ((groups - 1) * max(raised) + max(lowered) <= groups * start or _total(launch, start) <= groups * start)
     ):
         return launch.into(func, settings={**launch.settings, "min_blocks": 1})
     ctx.note(trades[0].span, "set_max_nreg", f"left out: these counts do not fit threads that start with {start}")
     return launch.into(func, body=without(launch.body, ops.SET_REGISTERS.matches))
+
+
+def _total(launch: Launch, start: int) -> float:
+    """The most that the warp groups may hold, one thread of each, if thread numbers alone decide who lowers."""
+    block, most = Team(launch.thread, launch.threads), np.zeros(launch.threads, int)
+    for stmt, around in walk(launch.body):
+        if (trade := ops.SET_REGISTERS.match(stmt)) is None:
+            continue
+        among = np.ones(launch.threads, bool)
+        for outer in around:
+            if (chosen := takers(outer, block)) is None:
+                return math.inf
+            among &= chosen if any(inner.same_as(stmt) for inner, _ in walk(outer.then_case)) else ~chosen
+        most[among] = np.maximum(most[among], int(trade.attrs["count"]))
+    return int(np.where(most, most, start).reshape(-1, _WARP_GROUP).max(1).sum())
