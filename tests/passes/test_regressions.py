@@ -502,3 +502,15 @@ def test_a_fragment_is_set_piece_by_piece(target):
     x, y = integers((64, 64), "int32"), np.zeros((64, 64), "int32")
     run(target, program, x, y)
     same(y, [[9] * 64, *x[1:]])
+
+
+def test_narrow_and_wide_integers_share_their_maximum(target):
+    @T.prim_func
+    def program(X: T.Tensor((32,), "int8"), Y: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(32):
+                Y[i] = T.max(X[i], X[31 - i]) + T.max(i, 7)
+
+    x, y = integers(32, "int8", -99, 99), np.zeros(32, "int32")
+    run(target, program, x, y)
+    same(y, np.maximum(x, x[::-1]) + np.maximum(np.arange(32), 7))

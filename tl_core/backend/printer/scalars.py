@@ -204,7 +204,7 @@ class Scalars:
             count = self.apply(operation, "uint32", call("u32", call(f"u{width}", args[0])))
             return call(c_type(dtype), infix(count, "-", Code(str(32 - width))) if operation == "clz" else count)
         promoted = [arg._replace(bound=min(arg.bound, 2**width)) for arg in args]
-        return call(c_type(dtype), self._integer(operation, "int32", *promoted))
+        return call(c_type(dtype), self.apply(operation, "int32", *promoted))
 
     def _wrapping(self, a: Code, symbol: str, b: Code, dtype: str) -> Code:
         """Signed overflow is undefined in C, so what might overflow is worked out in the unsigned type."""
