@@ -181,3 +181,13 @@ def test_helpers_in_tvms_terms_and_a_layout_on_a_tensor():
 
     y = run(tl_core.compile(program, out_idx=-1, target="cpu"), np.arange(32, dtype="uint8").reshape(2, 16))
     assert_array_equal(y, [[*range(8), *range(-8, 0)]] * 2)
+
+
+def test_an_explicit_product_is_not_fused_into_a_sum():
+    @T.prim_func
+    def program(X: T.Tensor((3,), "float32")):
+        with T.Kernel(1, threads=1):
+            X[0] = T.fmul(X[0], X[1]) + X[2]
+
+    text = tl_core.compile(program, target="cuda:sm_90").get_assembly()
+    assert "add.f32" in text and "mul.f32" not in text  # ptxas may fuse a product that has no rounding mode

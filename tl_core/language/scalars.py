@@ -177,7 +177,8 @@ def _to_nearest(function: Callable[..., Any], count: int) -> Callable[..., Value
     return rounded
 
 
-fmul = ieee_mul = _to_nearest(operator.mul, 2)
+# Adding -0.0 changes no product, and keeps the toolchain from fusing it with a later sum.
+fmul = ieee_mul = _to_nearest(lambda x, y: fma(x, y, -0.0), 2)
 ieee_add, ieee_sub, ieee_fdiv = (_to_nearest(f, 2) for f in (operator.add, operator.sub, operator.truediv))
 ieee_fmaf, ieee_fsqrt, ieee_frsqrt = _to_nearest(fma, 3), _to_nearest(sqrt, 1), _to_nearest(rsqrt, 1)
 fast_rcp = ieee_frcp = _to_nearest(lambda x: 1 / x, 1)
