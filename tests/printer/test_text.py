@@ -140,12 +140,12 @@ def test_random_expressions_keep_their_meaning(thread_code):
     check()
 
 
-@pytest.mark.parametrize("node", [tirx.Max, tirx.Min])
-def test_short_integers_share_the_dialects_spelling_for_int32(thread_code, node):
+@pytest.mark.parametrize(("node", "reference"), [(tirx.Max, np.maximum), (tirx.Min, np.minimum)])
+def test_short_integers_share_the_dialects_spelling_for_int32(thread_code, node, reference):
     code, cases = thread_code("sim:sm_80"), []
     for dtype in ("int8", "uint16", "int32"):
         x, y = (np.random.default_rng(seed).integers(-(2**31), 2**31, 32).astype(dtype) for seed in (0, 1))
-        cases.append((code.map(node, [x, y]), NODES[node](x, y)))
+        cases.append((code.map(node, [x, y]), reference(x, y)))
     code.run()
     for got, expected in cases:
         np.testing.assert_array_equal(got, expected)
