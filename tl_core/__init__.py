@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tl_core.config_keys import PassConfigKey
 from tl_core.errors import ArgumentError, CompileError, ConfigError, DeviceError, PluginError, suggestion
 from tl_core.math import cdiv, next_power_of_2
+from tl_core.pipeline.config_keys import PassConfigKey
 from tl_core.plugins.hookspec import hookimpl
 from tl_core.runtime.cache import clear_cache, disable_cache, enable_cache, is_cache_enabled
 from tl_core.runtime.export import load
@@ -67,6 +67,8 @@ def set_log_level(level: int | str) -> None:
 def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "pictures":
+        return importlib.import_module(f"{__name__}.trace.pictures")
     if name in _LAZY_NAMES:
         return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name))
     if name == "__version__":

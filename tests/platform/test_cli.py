@@ -35,6 +35,13 @@ def eager(X, factor):
     with T.Kernel(1):
         X[n - 1] = factor
 
+@T.prim_func
+def hasty(X: T.Tensor((64,), "float32")):
+    T.annotate_pass_configs({"tl.enable_fast_math": True, "tl.disable_passes": ["vectorize"]})
+    with T.Kernel(1, threads=16):
+        for i in T.Parallel(64):
+            X[i] = T.exp(X[i])
+
 def faulty():
     @T.prim_func
     def faulty(X: T.Tensor((4,), "float32")):
@@ -75,6 +82,12 @@ def test_a_factorys_arguments_reach_the_program(tlc):
 def test_a_jit_function_brings_its_target_and_takes_sizes_for_tensors(tlc):
     assert "X[11] = 2.5" in tlc("compile @:eager n=12 factor=2.5 -e ir --after tracing").stdout
     assert ".target sm_80" in tlc("compile @:eager n=12 factor=2.5 -e assembly").stdout
+
+
+def test_a_program_brings_its_own_options(tlc):
+    assert "fast_exp" in tlc("compile @:hasty -t cuda:sm_80").stdout
+    assert "fast_exp" not in tlc("compile @:hasty -t cuda:sm_80 -c tl.enable_fast_math=false").stdout
+    assert "no pass 'vectorize' ran" in tlc("trace @:hasty -t cuda:sm_80 -p vectorize", 2).stderr
 
 
 def test_each_form_of_output(tlc, tmp_path):

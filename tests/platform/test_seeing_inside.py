@@ -3,7 +3,7 @@ import pytest
 from tvm import tirx
 
 import tl_core.language as T
-from tl_core import pictures, trace
+from tl_core import CompileError, ConfigError, PassConfigKey, pictures, trace
 from tl_core.ir import nodes
 from tl_core.ir.layouts import Layout, SharedLayout, Swizzle
 from tl_core.pipeline import Pass, Phase
@@ -50,6 +50,20 @@ def test_patterns_match_whole_consecutive_lines():
         assert_ir(program, "/ 2.0")
     with pytest.raises(TypeError, match="`before` or `after`"):
         assert_ir(run_pass(program, MULTIPLY), "copy(X, x)")
+
+
+def test_the_passes_that_are_shown_are_those_that_compile_runs():
+    @T.prim_func
+    def program(X: T.Tensor((64,), "float32")):
+        T.annotate_pass_configs({"tl.disable_passes": ["vectorize"], PassConfigKey.TL_FORCE_LET_INLINE: True})
+        with T.Kernel(1):
+            X[0] = 1
+
+    assert "vectorize" not in {step.name for step in trace.steps(program, "cuda:sm_80")}
+    with pytest.raises(ConfigError, match="no pass 'vectorize' runs for cuda:sm_80"):
+        run_pass(program, "vectorize", "cuda:sm_80")
+    with pytest.raises(CompileError, match="If it is a factory, call it first"):
+        run_pass(halving, MULTIPLY)
 
 
 def test_the_layout_of_each_tile_is_found():

@@ -100,3 +100,13 @@ def test_faulty_uses_are_explained():
         tl_core.jit(out_index=1)
     with pytest.raises(AttributeError, match="Did you mean 'autotune'"):
         _ = tl_core.autotunes
+
+
+@pytest.mark.parametrize("style", [{"frozen": True}, {"eq": False}])
+def test_a_dataclass_is_told_apart_by_its_fields(programs, style):
+    settings = dataclasses.make_dataclass("Settings", ["factor"], **style)(0.0)
+    scale = tl_core.jit(lambda settings: programs.scale(factor=settings.factor), out_idx=1, target="cpu")
+    x = np.ones(1, "float32")
+    assert not np.signbit(scale(settings)(x))
+    object.__setattr__(settings, "factor", -0.0)
+    assert np.signbit(scale(settings)(x))

@@ -10,7 +10,9 @@ from typing import Any
 
 from tl_core.autotuner.search import AutotuneResult, Config, Search
 from tl_core.errors import ConfigError, suggestion
-from tl_core.jitting import Eager, Factory, Jitted, Memo, eager_dispatcher
+from tl_core.jitting import Eager, Factory, Jitted
+from tl_core.jitting.dispatch import eager_dispatcher
+from tl_core.jitting.memo import Memo
 from tl_core.runtime.frameworks import untraced
 from tl_core.runtime.kernel import Kernel
 

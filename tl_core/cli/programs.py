@@ -17,11 +17,11 @@ from tvm.tirx import PrimFunc
 import tl_core
 from tl_core import targets, trace
 from tl_core.cli.common import config_option, literal, show, show_table, target_option
-from tl_core.config_keys import options_from
 from tl_core.errors import CompileError, PluginError, suggestion
 from tl_core.ir.text import to_text
 from tl_core.jitting import Eager, Jitted
-from tl_core.pipeline import Step, lower
+from tl_core.pipeline import Step
+from tl_core.pipeline.config_keys import options_from
 
 
 @contextlib.contextmanager
@@ -94,7 +94,7 @@ def _takes_program(command: Callable[..., None]) -> Callable[..., None]:
         program, settings = load(where, words)
         if target == "auto":
             target = settings.get("target") or target
-        own_configs = options_from(settings.get("pass_configs"), settings.get("compile_flags"))
+        own_configs = options_from(settings.get("pass_configs"), settings.get("compile_flags"), program)
         command(program, target, {**own_configs, **pass_configs}, **others)
 
     return with_program
@@ -146,7 +146,7 @@ def _ir(program: PrimFunc, target: str, pass_configs: dict[str, Any], after: str
     if after == "tracing":
         return [program]
     if after is None:
-        return lower(program, targets.resolve(target).target, options=options_from(pass_configs, None)).functions
+        return trace.lower_for(program, target, pass_configs).functions
     steps = _only(trace.steps(program, target, pass_configs), [after])
     return list({step.after.attrs["name"]: step.after for step in steps}.values())  # a launch's last attempt
 
@@ -195,7 +195,7 @@ def layouts(program: PrimFunc, target: str, pass_configs: dict[str, Any], folder
     if folder is None:
         return
     try:
-        from tl_core.pictures import draw
+        from tl_core.trace.pictures import draw
     except ModuleNotFoundError as error:
         raise click.ClickException(f"{error}. Drawing needs it: pip install matplotlib") from None
     facts = targets.resolve(target).target

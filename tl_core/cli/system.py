@@ -15,7 +15,7 @@ from rich.text import Text
 import tl_core
 from tl_core import plugins, targets
 from tl_core.cli.common import config_option, show_table, target_option
-from tl_core.config_keys import options_from
+from tl_core.pipeline.config_keys import options_from
 from tl_core.pipeline.driver import extended, pipeline
 from tl_core.pipeline.options import declared_options
 from tl_core.pipeline.tile_ops import tile_ops
@@ -44,7 +44,7 @@ def plugins_() -> None:
 def passes(target: str, pass_configs: dict[str, Any]) -> None:
     """List the passes for a target in order, and who gave each."""
     rows = []
-    for each in pipeline(extended(targets.resolve(target).target), options_from(pass_configs, None)):
+    for each in pipeline(extended(targets.resolve(target).target), options_from(pass_configs)):
         remarks = [f"replaces {each.replaced}'s"] if each.replaced else []
         remarks += [f"disabled by {each.disabled_by}"] if each.disabled_by else []
         name = Text(each.name, style="strike" if each.disabled_by else "cyan")

@@ -55,6 +55,12 @@ def pipeline(target: Target, options: Mapping[str, Any]) -> list[Scheduled]:
     return first + schedule(target, options["tl.disable_passes"])
 
 
+def require_program(program: object) -> None:
+    if not isinstance(program, PrimFunc):
+        hint = "Decorate the function with @T.prim_func. If it is a factory, call it first."
+        raise CompileError(f"a program is needed, not {type(program).__name__}", hint=hint)
+
+
 def split(program: PrimFunc) -> list[PrimFunc]:
     """One function for each launch, with all the program's parameters."""
     launches = Launch.all_in(program)

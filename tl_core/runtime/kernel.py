@@ -1,6 +1,5 @@
 """A compiled program, and `compile`."""
 
-import json
 import os
 import threading
 import time
@@ -12,8 +11,9 @@ from tvm.tirx import PrimFunc
 
 from tl_core import plugins, targets
 from tl_core.backend.backend import Backend, GpuBackend, HostBackend
-from tl_core.config_keys import options_from
 from tl_core.errors import CompileError
+from tl_core.pipeline.config_keys import options_from
+from tl_core.pipeline.driver import require_program
 from tl_core.runtime import explain
 from tl_core.runtime.arguments import HOST
 from tl_core.runtime.frameworks import untraced
@@ -103,7 +103,7 @@ class Kernel:
 
     def as_torch_op(self, name: str) -> Callable[..., Any]:
         """Register the kernel as the PyTorch custom op "library::name"."""
-        from tl_core.pytorch import custom_op
+        from tl_core.runtime.pytorch import custom_op
 
         return custom_op(self, name)
 
@@ -148,12 +148,8 @@ def recipe_for(
     pass_configs: Mapping[Any, Any] | None = None,
     compile_flags: str | Sequence[str] | None = None,
 ) -> Recipe:
-    if not isinstance(program, PrimFunc):
-        hint = "Decorate the function with @T.prim_func. If it is a factory, call it first."
-        raise CompileError(f"a program is needed, not {type(program).__name__}", hint=hint)
-    if (own := program.attrs.get("pass_configs")) and isinstance(pass_configs, Mapping | None):
-        pass_configs = {**json.loads(own), **(pass_configs or {})}
-    backend, options = targets.resolve(target), options_from(pass_configs, compile_flags)
+    require_program(program)
+    backend, options = targets.resolve(target), options_from(pass_configs, compile_flags, program)
     try:
         return Recipe(program, backend, options, rules_for(signature_of(program, out_idx), backend))
     except CompileError as error:

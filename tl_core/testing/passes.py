@@ -7,10 +7,10 @@ from typing import Any
 
 from tvm.tirx import PrimFunc
 
-from tl_core import plugins, targets
+from tl_core import plugins, targets, trace
 from tl_core.errors import ConfigError, suggestion
 from tl_core.ir.text import to_text
-from tl_core.pipeline import Pass, Step, lower
+from tl_core.pipeline import Pass, Step
 from tl_core.plugins.hookspec import hookimpl
 
 
@@ -35,11 +35,10 @@ def run_pass(
         with plugins.registered(UnderTest(), "under-test"):
             return run_pass(program, which.name, target, pass_configs, launch)
     steps: list[Step] = []
-    facts = targets.resolve(target).target
-    func = lower(program, facts, options=pass_configs, verify_each=True, observe=steps.append).functions[launch]
+    func = trace.lower_for(program, target, pass_configs, verify_each=True, observe=steps.append).functions[launch]
     ran = {step.name: step for step in steps if step.before.attrs["name"] == func.attrs["name"]}
     if which not in ran:
-        raise ConfigError(f"no pass {which!r} runs for {facts.name}", hint=suggestion(which, ran))
+        raise ConfigError(f"no pass {which!r} runs for {targets.choose(target)}", hint=suggestion(which, ran))
     return ran[which]
 
 

@@ -1,6 +1,5 @@
-"""Looking inside the pipeline: the IR after each pass, and the layouts that were chosen."""
+"""The layouts that a program's tiles are given."""
 
-import difflib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,33 +7,12 @@ from tvm import tirx
 from tvm.tirx import PrimFunc
 
 from tl_core import targets
-from tl_core.config_keys import options_from
 from tl_core.errors import ConfigError
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.layouts import Layout, SharedLayout
 from tl_core.ir.nodes import find
-from tl_core.ir.text import to_text
-from tl_core.pipeline import Phase, Step, lower
-
-
-def steps(program: PrimFunc, target: str = "auto", pass_configs: Mapping[Any, Any] | None = None) -> list[Step]:
-    """Every pass that runs for the usual class of call, in order. It goes past the cache, and builds no binary."""
-    seen: list[Step] = []
-    lower(program, targets.resolve(target).target, options=options_from(pass_configs, None), observe=seen.append)
-    return seen
-
-
-def diff(step: Step, context: int = 2) -> str:
-    """What a pass changed, as the hunks of a unified diff; empty if nothing."""
-    before, after = to_text(step.before).splitlines(), to_text(step.after).splitlines()
-    return "\n".join(list(difflib.unified_diff(before, after, n=context, lineterm=""))[2:])
-
-
-def report(step: Step) -> str:
-    """A heading with the pass's phase, plugin and time, and then its diff."""
-    changes = diff(step)
-    heading = f"=== {step.phase.name} {step.name} ({step.plugin}): {step.seconds * 1e3:.2f} ms"
-    return f"{heading}\n{changes}" if changes else f"{heading}, no change"
+from tl_core.pipeline import Phase, Step
+from tl_core.trace.passes import lower_for
 
 
 class Tile(NamedTuple):
@@ -57,7 +35,7 @@ def tiles(program: PrimFunc, target: str = "auto", pass_configs: Mapping[Any, An
             last[step.after.attrs["name"]] = step.after
 
     # To the end, as a later pass may start the pipeline over.
-    lower(program, facts, options=options_from(pass_configs, None), observe=remember)
+    lower_for(program, target, pass_configs, observe=remember)
     found: dict[str, Tile] = {}
     for alloc in find([func.body for func in last.values()], tirx.AllocBuffer):
         if "layout" in alloc.annotations and "arrivals" not in alloc.annotations:  # a barrier is no tile

@@ -1,9 +1,12 @@
-"""TileLang's names for the keys of `pass_configs`."""
+"""From `pass_configs` as users write it, with TileLang's keys among ours, to the declared options."""
 
+import json
 import shlex
 from collections.abc import Mapping, Sequence
 from enum import Enum, EnumMeta
 from typing import Any
+
+from tvm.tirx import PrimFunc
 
 from tl_core.errors import ConfigError, suggestion
 from tl_core.pipeline.options import declared_options, resolve_options
@@ -95,14 +98,17 @@ class PassConfigKey(str, Enum, metaclass=_Suggesting):
 _TILELANG_KEYS = frozenset(key.value for key in PassConfigKey)
 
 
-def options_from(pass_configs: Mapping[Any, Any] | None, compile_flags: str | Sequence[str] | None) -> dict[str, Any]:
-    """Every declared option, given the arguments of `compile`."""
+def options_from(
+    pass_configs: Mapping[Any, Any] | None,
+    compile_flags: str | Sequence[str] | None = None,
+    program: PrimFunc | None = None,
+) -> dict[str, Any]:
+    """Every declared option, given the arguments of `compile`. They override those that the program carries."""
     if not isinstance(pass_configs, Mapping | None):
         return resolve_options(pass_configs)
-    given, declared = (
-        {str(getattr(key, "value", key)): value for key, value in (pass_configs or {}).items()},
-        declared_options(),
-    )
+    given = {} if program is None else json.loads(program.attrs.get("pass_configs") or "{}")
+    given |= {str(getattr(key, "value", key)): value for key, value in (pass_configs or {}).items()}
+    declared = declared_options()
     for name in given.keys() - declared.keys() - _TILELANG_KEYS:
         raise ConfigError(f"pass_configs has no option {name!r}", hint=suggestion(name, {*declared, *_TILELANG_KEYS}))
     sources = given.get("tl.compile_flags"), given.get("tl.device_compile_flags"), compile_flags
