@@ -228,6 +228,11 @@ def test_floats_round_correctly_and_a_number_beats_nan(code):
 
 REFERENCES = {
     **{name: getattr(np, name) for name in ops.MATH if hasattr(np, name)},
+    "ieee_add": np.add,
+    "ieee_sub": np.subtract,
+    "ieee_mul": np.multiply,
+    "ieee_div": np.divide,
+    "ieee_sqrt": np.sqrt,
     "exp10": lambda x: 10**x,
     "rsqrt": lambda x: x**-0.5,
     "erf": np.vectorize(math.erf),
@@ -236,6 +241,7 @@ REFERENCES = {
     "fma": lambda x, y, z: x * y + z,
 }
 ARITY = {**dict.fromkeys(("pow", "atan2", "fmod", "hypot", "copysign", "nextafter"), 2), "fma": 3}
+ARITY |= dict.fromkeys(("ieee_add", "ieee_sub", "ieee_mul", "ieee_div"), 2)
 
 
 @pytest.mark.parametrize(("fast", "tolerance"), [(False, 1e-6), (True, 1e-3)], ids=["accurate", "fast"])

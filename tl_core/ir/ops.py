@@ -112,12 +112,13 @@ SET_REGISTERS = Op("tl.set_registers", Level.THREAD)
 _MATH = {
     1: ("abs", "exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "sin", "cos", "tan",
         "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "floor", "ceil", "trunc",
-        "round", "rint", "neg", "isnan", "isinf", "isfinite", "popcount", "clz"),
-    2: ("pow", "atan2", "fmod", "hypot", "copysign", "nextafter"),
+        "round", "rint", "neg", "isnan", "isinf", "isfinite", "popcount", "clz", "ieee_sqrt"),
+    2: ("pow", "atan2", "fmod", "hypot", "copysign", "nextafter", "ieee_add", "ieee_sub", "ieee_mul", "ieee_div"),
     3: ("fma", "dp4a"),
 }
 # fmt: on
 MATH = {name: Op(f"tl.{name}", Level.PURE) for names in _MATH.values() for name in names}
 """Functions of C's maths library, on arguments of one dtype, which is also the result's except in the three tests.
 "round" takes halves away from zero and "rint" to even. "abs" and "neg" also take integers; "popcount", "clz" and
-"dp4a" (four int8 products of two int32 words, added to a third) take nothing else."""
+"dp4a" (four int8 products of two int32 words, added to a third) take nothing else. The "ieee_" ones
+round their exact result once: they are never fused or approximated."""

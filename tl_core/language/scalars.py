@@ -168,7 +168,7 @@ def round(x: Any, rounding_mode: str | None = None) -> Value:
 
 
 def _to_nearest(function: Callable[..., Any], count: int) -> Callable[..., Value]:
-    """TileLang's IEEE form of an operation. Rounding to nearest even is what ours does anyway."""
+    """Takes TileLang's argument for the rounding mode, of which there is only one here."""
 
     def rounded(*arguments: Any, rounding_mode: str = "rn") -> Value:
         choice("the rounding mode", (*arguments[count:], rounding_mode)[0], ("rn",))
@@ -177,11 +177,19 @@ def _to_nearest(function: Callable[..., Any], count: int) -> Callable[..., Value
     return rounded
 
 
-# Adding -0.0 changes no product, and keeps the toolchain from fusing it with a later sum.
-fmul = ieee_mul = _to_nearest(lambda x, y: fma(x, y, -0.0), 2)
-ieee_add, ieee_sub, ieee_fdiv = (_to_nearest(f, 2) for f in (operator.add, operator.sub, operator.truediv))
-ieee_fmaf, ieee_fsqrt, ieee_frsqrt = _to_nearest(fma, 3), _to_nearest(sqrt, 1), _to_nearest(rsqrt, 1)
-fast_rcp = ieee_frcp = _to_nearest(lambda x: 1 / x, 1)
+def _ieee(name: str, count: int) -> Callable[..., Value]:
+    return _to_nearest(_function(f"ieee_{name}", count), count)
+
+
+def _ieee_rsqrt(x: Value) -> Value:
+    exact = math("ieee_div", 1, math("ieee_sqrt", convert(x, "float64")))
+    return convert(exact, computable(x.type) if is_float(x.type) else "float32")
+
+
+ieee_add, ieee_sub, ieee_mul, ieee_fdiv = (_ieee(name, 2) for name in ("add", "sub", "mul", "div"))
+ieee_fsqrt, ieee_frsqrt, ieee_fmaf = _ieee("sqrt", 1), _to_nearest(_ieee_rsqrt, 1), _to_nearest(fma, 3)
+ieee_frcp, fast_rcp = _to_nearest(lambda x: math("ieee_div", 1, x), 1), _to_nearest(lambda x: 1 / x, 1)
+fmul = ieee_mul
 
 
 def ldexp(x: Any, exponent: Any) -> Value:

@@ -94,6 +94,11 @@ _THROUGH_FLOAT64: dict[str, Callable[..., Array]] = {
     "round": _round,
     "rint": np.rint,
     "pow": np.power,
+    "ieee_add": np.add,
+    "ieee_sub": np.subtract,
+    "ieee_mul": np.multiply,
+    "ieee_div": np.divide,
+    "ieee_sqrt": np.sqrt,
 }
 
 MATH: dict[str, Callable[..., Array]] = {

@@ -35,6 +35,9 @@ def operations(hopper: bool) -> Table:
         ("clz", "uint64"): builtin("clz", "uint64", "__clzll"),
         ("dp4a", "int32"): builtin("dp4a", "int32", "__dp4a", arity=3),
     }
+    for name, arity in (("add", 2), ("sub", 2), ("mul", 2), ("div", 2), ("sqrt", 1)):
+        for dtype, letter in (("float32", "f"), ("float64", "d")):
+            table[f"ieee_{name}", dtype] = builtin(f"ieee_{name}", dtype, f"__{letter}{name}_rn", arity)
     return table | _clamps() | _halves(hopper) | _conversions(hopper)
 
 

@@ -162,6 +162,9 @@ class Scalars:
         if operation in ("isinf", "isfinite"):
             return infix(self.apply("abs", dtype, a), "==" if operation == "isinf" else "<", literal(math.inf, dtype))
         suffix = "f" if dtype == "float32" else ""
+        if operation.startswith("ieee_"):
+            plain = self._float(operation.removeprefix("ieee_"), dtype, *map(Code, _PARAMETERS[: len(args)]))
+            return self._function(operation, dtype, args, f"#pragma STDC FP_CONTRACT OFF\nreturn {plain.text};")
         if operation in ("floordiv", "floormod"):
             # From the exact remainder, as Python does it: floor(a / b) is off by one when the quotient rounds up.
             body = f"const {c_type(dtype)} r = fmod{suffix}(a, b);\nconst bool wraps = r != 0 && (r < 0) != (b < 0);\n"

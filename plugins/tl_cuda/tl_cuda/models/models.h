@@ -113,6 +113,11 @@ TL_HALVES(bf16)
 #undef TL_HALVES
 u16 cvt_rn_satfinite_e4m3x2_f32(float high, float low), cvt_rn_satfinite_e5m2x2_f32(float high, float low);
 inline int unchanged(int a) { return a; }
+template <class T> T ieee_add(T a, T b) { return a + b; }
+template <class T> T ieee_sub(T a, T b) { return a - b; }
+template <class T> T ieee_mul(T a, T b) { return a * b; }
+template <class T> T ieee_div(T a, T b) { return a / b; }
+template <class T> T ieee_sqrt(T a) { return __builtin_sqrt(a); }
 int cvt_rzi_s32_f32(float a);
 u32 cvt_rzi_u32_f32(float a);
 u32 cvt_rn_f16x2_e4m3x2(u16 pair), cvt_rn_f16x2_e5m2x2(u16 pair);
