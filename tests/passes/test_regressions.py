@@ -514,3 +514,27 @@ def test_narrow_and_wide_integers_share_their_maximum(target):
     x, y = integers(32, "int8", -99, 99), np.zeros(32, "int32")
     run(target, program, x, y)
     same(y, np.maximum(x, x[::-1]) + np.maximum(np.arange(32), 7))
+
+
+def test_no_barrier_falls_within_a_warp_groups_turn(target):
+    @T.prim_func
+    def program(Q: T.Tensor((128, 256), "float16"), V: T.Tensor((48, 256), "float16"), Y: T.Tensor((128, 256))):
+        with T.Kernel(1, threads=256):
+            q, p = T.alloc_shared((128, 256), "float16"), T.alloc_fragment((128, 16), "float16")
+            keys, items = T.alloc_shared((16, 256), "float16"), T.alloc_shared((16, 256), "float16")
+            scores, sums = T.alloc_fragment((128, 16), "float32"), T.alloc_fragment((128, 256), "float32")
+            T.copy(Q, q)
+            T.clear(sums)
+            for k in T.Pipelined(3, num_stages=2):
+                T.fill(keys, k)
+                T.gemm(q, keys, scores, transpose_B=True, clear_accum=True)
+                T.copy(scores, p)
+                T.copy(V[k * 16, 0], items)
+                T.gemm(p, items, sums)
+            T.copy(sums, Y)
+
+    if not has_barriers(target):
+        pytest.skip("the tiles need more than 64 KB")
+    q, v, y = integers((128, 256), "float16", -1, 2), integers((48, 256), "float16"), np.zeros((128, 256), "float32")
+    run(target, program, q, v, y)
+    same(y, np.outer(q.sum(1), np.repeat([0, 1, 2], 16)) @ v.astype("float64"))

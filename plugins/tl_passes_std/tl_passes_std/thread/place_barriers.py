@@ -65,6 +65,17 @@ def _is_barrier(stmt: Stmt) -> bool:
     return op_of(stmt) in _BARRIERS
 
 
+def _interrupts_turn(code: list[Stmt]) -> bool:
+    """Whether a group would wait at a barrier for another, which is waiting for its turn to start gemms."""
+    held = False
+    for stmt in code:
+        if op_of(stmt) in (ops.NAMED_SYNC, ops.NAMED_ARRIVE):
+            held = ops.NAMED_SYNC.matches(stmt)
+        elif held and any(_is_barrier(inner) for inner, _ in walk(stmt)):
+            return True
+    return False
+
+
 def _returning_teams(launch: Launch) -> set[Stmt]:
     """The code of those teams whose threads may work in a team again afterwards."""
     found, later = set(), np.zeros(launch.threads, bool)
@@ -129,6 +140,8 @@ class _Placer:
                 piece.leaving += piece.last
         if teams:
             self._append(piece, teams, place, teams.code[0].span)
+        if self.specialized and _interrupts_turn(piece.code):
+            raise Retry({"tl.take_turns": False})
         return piece
 
     def _conflicts(self, earlier: list[Touch], later: list[Touch], place: _Place) -> bool:
