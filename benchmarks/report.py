@@ -68,10 +68,10 @@ def _times(ratio: float | None) -> str:
 
 
 def _cell(results: Results, system: str, case: str, cold: bool) -> str:
-    if figure := results.figure(system, case, cold):
+    if (figure := results.figure(system, case, cold)) is not None:
         return f"{figure:.2f}" if figure < 20 else f"{figure:.1f}"
     row = results.rows.get((system, case, cold))
-    return "" if row is None else "wrong" if any("wrong, by" in each for each in row["candidates"]) else "failed"
+    return "" if row is None else "wrong" if any("wrong, by" in each for each in problems(row)) else "failed"
 
 
 def _figures(results: Results, cases: Sequence[str], cold: bool) -> str:

@@ -50,7 +50,8 @@ def tensors(random, tokens, experts, k=K):
 
 
 def reference(logits, k=K):
-    chosen = np.argsort(-logits, kind="stable")[:, :k]
+    ties_to_the_first = 1e-12 * np.arange(logits.shape[1], dtype=np.float64)
+    chosen = np.argsort(ties_to_the_first - logits)[:, :k]
     gates = np.exp(logits[np.arange(len(logits))[:, None], chosen])
     return [chosen, gates / gates.sum(1, keepdims=True)]
 
