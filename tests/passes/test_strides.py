@@ -90,3 +90,41 @@ def test_offsets_past_two_to_the_31(target, static):
     x[:, -64:] = integers((m, 64), "int8", 1, 100)
     run(target, last_columns(m, n) if static else last_columns(T.dynamic("m"), T.dynamic("n")), x, y)
     same(y, x[:, -64:])
+
+
+@pytest.mark.parametrize("shift", [-5000, -3, 0, 3, 5000])
+@pytest.mark.parametrize("adds", [False, True])
+def test_a_long_copy_between_overlapping_tensors_reads_first(target, shift, adds):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def kernel(X: T.Tensor((n,), "int32"), Y: T.Tensor((1, n), "int32")):
+        with T.Kernel(1, threads=256):
+            if adds:
+                T.atomic_add(Y[0, 0:n], X[0:n])
+            else:
+                T.copy(X[0:n], Y[0, 0:n])
+
+    memory = np.arange(20000, dtype="int32")
+    source, destination = slice(5000, 14000), slice(5000 + shift, 14000 + shift)
+    expected = memory.copy()
+    expected[destination] = memory[source] + adds * memory[destination]
+    run(target, kernel, memory[source], memory[None, destination])
+    same(memory, expected)
+
+
+def test_a_hash_wraps_when_indices_are_wide(target):
+    @T.prim_func
+    def kernel(Keys: T.Tensor((64,), "int32"), Y: T.Tensor((3, 64), "int32"), _: T.StridedTensor((2**31 - 1,), (0,))):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(64):
+                key = Keys[i]
+                mixed = key * 31337 + i
+                Y[0, i] = Keys[mixed % 61]
+                Y[1, i] = Keys[i * 1103515245 % 61]
+                Y[2, i] = Keys[Keys[i] * 40503 // 2**26 + 32]
+
+    keys, y = np.arange(64, dtype="int32") * 9999991, np.zeros((3, 64), "int32")
+    i = np.arange(64, dtype="int32")
+    run(target, kernel, keys, y, np.lib.stride_tricks.as_strided(np.zeros(1, "float32"), (2**31 - 1,), (0,)))
+    same(y, keys[[(keys * 31337 + i) % 61, i * 1103515245 % 61, keys * 40503 // 2**26 + 32]])

@@ -86,6 +86,9 @@ element of row r of matrix m, on a multiple of 16 bytes. Lane l holds word l % 4
 RETURN = Op("tl.return", Level.THREAD)
 """(): this thread does nothing more."""
 
+ADDRESS = Op("tl.address", Level.THREAD, "r")
+"""(region): where its first element lies in global memory, as an int64."""
+
 EXTERN = Op("tl.extern", Level.THREAD)
 """(arguments...; name, access): calls a function of the launch's prelude. A region is passed as a pointer to its
 first element, through which the function may reach the whole buffer."""

@@ -155,6 +155,8 @@ class Expressions:
             return speller.spell(node.attrs["helper"], *codes)
         if op is ops.EXTERN:
             return self._extern(node, args, codes)
+        if op is ops.ADDRESS:
+            return call(speller.type("int64"), speller.spell(_POINTER, codes[0]))
         if op is ops.SHUFFLE:
             return self._shuffle(node, *codes)
         result = speller.spell(self.thread_op(node), *codes)

@@ -19,7 +19,7 @@ from tl_passes_std.marks import WRAPPED
 _SIZE = 2**20
 """What a run-time size counts as. A tensor so large that its own offsets would wrap gets the wide variant."""
 
-_LARGE = 2**24
+LARGE = 2**24
 """No offset that a program adds to an index is a constant this large."""
 
 _DIVISIONS = (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod, tirx.RShift)
@@ -54,7 +54,7 @@ class _Ranges:
             return node if dividend.same_as(node.a) else type(node)(dividend, node.b)
         if isinstance(node, tirx.Cast):
             return self._mark(node) if dtype_of(node.value) in INDEX_DTYPES else node
-        if isinstance(node, tirx.Mul) or any(abs(static(side) or 0) >= _LARGE for side in (node.a, node.b)):
+        if isinstance(node, tirx.Mul) or any(abs(static(side) or 0) >= LARGE for side in (node.a, node.b)):
             return self._mark(node)
         return node
 
@@ -88,7 +88,7 @@ class _Ranges:
                 return _Range(a.low + b.low, a.high + b.high, sized)
             if isinstance(value, tirx.Sub):
                 return _Range(a.low - b.high, a.high - b.low, sized)
-            if sized and all(0 <= side.low < side.high < _LARGE * 16 for side in (a, b)):
+            if sized and all(0 <= side.low < side.high < LARGE * 16 for side in (a, b)):
                 return _Range(0, max(a.high, b.high), True)  # an offset in a tensor
             ends = [x * y for x in a[:2] for y in b[:2]]
             return _Range(min(ends), max(ends), sized)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 
 from tvm.ir import Call, TensorRegion, Var
 
@@ -82,7 +82,7 @@ def _width(access: Access, var: Var, atomic: str | None, target: Target, facts: 
     return power_of_two_in(math.gcd(facts.divisor(at(column, {var: 0})), *steps), widest)
 
 
-@cache
+@lru_cache(maxsize=1024)
 def spread(
     shape: tuple[int, ...], threads: int, axis: int, width: int, lanes: int, may_replicate: bool = True
 ) -> Layout:

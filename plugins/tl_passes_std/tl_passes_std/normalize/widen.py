@@ -18,13 +18,16 @@ from tl_core.ir.nodes import (
     scope_of,
     sequence,
     starts_of,
+    static,
     store,
 )
 from tl_core.ir.op import with_args
 from tl_passes_std.analysis.conditions import COMPARISONS
 from tl_passes_std.analysis.facts import is_arithmetic
+from tl_passes_std.analysis.wrapping import LARGE
 
-_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod, tirx.Min, tirx.Max)
+_DIVISIONS = (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod)
+_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Min, tirx.Max, *_DIVISIONS)
 
 
 class Widener:
@@ -61,6 +64,8 @@ class Widener:
     def _widen(self, value: Expr) -> Expr:
         if dtype_of(value) != "int32":
             return value
+        if isinstance(value, _DIVISIONS) and self._is_hash(value.a):
+            return cast(value, "int64")
         if isinstance(value, _ARITHMETIC):
             return type(value)(self._widen(value.a), self._widen(value.b))
         if ops.IF_THEN_ELSE.matches(value):
@@ -74,6 +79,21 @@ class Widener:
                 self.twins[value] = tirx.Bind(twin, self._widen(self._wide_uses(named)))
             return self.twins[value].var
         return cast(value, "int64")
+
+    def _is_hash(self, value: Expr) -> bool:
+        """Whether it multiplies data, or by a huge constant. Such a dividend is meant to wrap."""
+        products = find(self._written_out(value), tirx.Mul)
+        huge = any(abs(static(side) or 0) >= LARGE for product in products for side in (product.a, product.b))
+        return huge or any(find(self._written_out(product), TensorLoad) for product in products)
+
+    def _written_out(self, value: Expr) -> list[Expr]:
+        """`value`, and the values of all the names that it depends on."""
+        found, seen = [value], set()
+        for each in found:
+            names = {var for var in find(each, Var) if var in self.values} - seen
+            seen |= names
+            found += [self.values[var] for var in names]
+        return found
 
     def _wide_uses(self, value: Expr) -> Expr:
         return rewrite(value, (TensorLoad, *COMPARISONS), self._use)

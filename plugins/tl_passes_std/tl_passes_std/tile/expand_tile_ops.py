@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tvm import tirx
-from tvm.ir import Call, Expr, TensorLoad, TensorRegion, Var
+from tvm.ir import Call, Expr, Span, TensorLoad, TensorRegion, Var
 from tvm.tirx import ForKind, PrimFunc, Stmt
 
 from tl_core.errors import CompileError
@@ -92,27 +92,34 @@ def _elementwise(call: Call, ctx: Context, facts: Facts) -> Stmt:
         sizes = span_of(value)
         room = [max(facts.bounds(size)[1], 1) for size in sizes]
         unbounded = any(static(size) is None for size in sizes) and math.prod(room) > _MASKED_LIMIT
-        if unbounded and value.source.same_as(destination):
+        if unbounded:
             return _in_pieces(call, room, lambda piece: _elementwise(piece, ctx, facts))
-        if not unbounded:
-            held = buffer(f"{value.source.name}_held", room or [1], dtype_of(value.source), Scope.FRAGMENT)
-            args[source] = region(held, [0] * len(room or [1]), sizes or [1])
-            before += [allocate(held, call.span), as_parallel(ops.COPY(value, args[source], span=call.span))]
+        held = buffer(f"{value.source.name}_held", room or [1], dtype_of(value.source), Scope.FRAGMENT)
+        args[source] = region(held, [0] * len(room or [1]), sizes or [1])
+        before += [allocate(held, call.span), as_parallel(ops.COPY(value, args[source], span=call.span))]
     # A barrier's arrivals come from this team, after the copy.
     settle = ops.SYNC_THREADS.stmt(span=call.span) if len(args) == 3 else None
     return sequence([*before, as_parallel(with_args(call, args[:2])), settle])
 
 
-def _in_pieces(copy: Call, room: list[int], expand: Callable[[Call], Stmt]) -> Stmt:
-    """A long copy within one buffer, as `memmove` does it: from the end, if the destination comes later."""
-    source, destination = copy.args[:2]
+def _comes_later(destination: TensorRegion, source: TensorRegion, span: Span) -> Expr:
+    if not source.source.same_as(destination.source):
+        corners = [region(part.source, starts_of(part)) for part in (source, destination)]
+        return tirx.LT(*(ops.ADDRESS(corner, dtype="int64") for corner in corners))
     if [static(size) == 1 for size in extents_of(source)] != [static(size) == 1 for size in extents_of(destination)]:
         problem = f"this copy of run-time size turns part of {source.source.name} onto other axes of the same tensor"
-        raise CompileError(problem, copy.span, "Copy it through a tile of fixed size.")
-    backward = const(False, "bool")
+        raise CompileError(problem, span, "Copy it through a tile of fixed size.")
+    later = const(False, "bool")
     for a, b in reversed([*zip(starts_of(source), starts_of(destination))]):
         a, b = cast(a, "int64"), cast(b, "int64")
-        backward = tirx.Or(a < b, tirx.And(tirx.EQ(a, b), backward))
+        later = tirx.Or(a < b, tirx.And(tirx.EQ(a, b), later))
+    return later
+
+
+def _in_pieces(copy: Call, room: list[int], expand: Callable[[Call], Stmt]) -> Stmt:
+    """A long copy that may overlap itself, as `memmove` does it: from the end, if the destination comes later."""
+    source, destination = copy.args[:2] if op_of(copy) is ops.COPY else (copy.args[1], copy.args[0])
+    backward = _comes_later(destination, source, copy.span)
     sizes, direction = span_of(source), Var("backward", "bool")
     cut = max(axis for axis in range(len(room)) if math.prod(room[axis:]) > _MASKED_LIMIT)
     steps = [*[1] * cut, _MASKED_LIMIT // math.prod(room[cut + 1 :])]
@@ -125,7 +132,7 @@ def _in_pieces(copy: Call, room: list[int], expand: Callable[[Call], Stmt]) -> S
             return loop(number, count, pieces([*corner, start]), span=copy.span)
         extents = [*[1] * cut, tirx.min(sizes[cut] - corner[cut], steps[cut]), *sizes[cut + 1 :]]
         parts = []
-        for part in (source, destination):
+        for part in copy.args[:2]:
             remaining = iter(extents)
             own = [1 if static(size) == 1 else next(remaining) for size in extents_of(part)]
             parts.append(region(part.source, element(part, [*corner, *[0] * len(sizes)]), own))
