@@ -9,8 +9,9 @@ from random import Random
 import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from tl_passes_std.analysis import conditions, hazards
+from tl_passes_std.schedule import pipeline
 from tl_passes_std.thread import guard_bounds, vectorize
-from tl_passes_std.tile import atomic_reduce, pipeline, skip_masks
+from tl_passes_std.tile import atomic_reduce, skip_masks
 
 import tl_core
 from tests.fuzz.checking import check, has_barriers, load

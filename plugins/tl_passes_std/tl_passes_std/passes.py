@@ -4,6 +4,16 @@ from tl_core.pipeline import Pass, Phase
 from tl_passes_std.layout import infer
 from tl_passes_std.lower import init_barriers, lower_tiles
 from tl_passes_std.normalize import bind_strides
+from tl_passes_std.schedule import (
+    block_order,
+    bulk_copies,
+    find_pipelines,
+    overlap_gemms,
+    pipeline,
+    ring,
+    specialize_warps,
+    stage_accumulators,
+)
 from tl_passes_std.thread import (
     allocate_shared,
     async_copies,
@@ -20,21 +30,13 @@ from tl_passes_std.thread import (
 )
 from tl_passes_std.tile import (
     atomic_reduce,
-    block_order,
-    bulk_copies,
     converge_tiles,
     expand_tile_ops,
-    find_pipelines,
     fit_registers,
     free_tiles,
-    overlap_gemms,
-    pipeline,
-    ring,
     select_gemm,
     select_moves,
     skip_masks,
-    specialize_warps,
-    stage_accumulators,
     tidy,
 )
 

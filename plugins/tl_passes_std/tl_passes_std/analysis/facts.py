@@ -13,7 +13,7 @@ from tl_core.ir.dtypes import dtype_of, finite_range, is_integer
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Index, expr, find, is_buffer, mutate, rewrite, statements, static, substitute
 from tl_passes_std.analysis.linear import INDEX_DTYPES, Linear
-from tl_passes_std.marks import BELOW, TEAM, WRAPPED, is_scope
+from tl_passes_std.common.marks import BELOW, TEAM, WRAPPED, is_scope
 
 
 class Facts:

@@ -13,7 +13,7 @@ from tvm.tirx import Stmt
 from tl_core.ir.layouts import Digit, Layout, copies, digit_values, offsets
 from tl_core.ir.nodes import Index, static, variables
 from tl_passes_std.analysis.tables import NotEnumerable, digits_of, evaluate, prime_digits
-from tl_passes_std.tree import is_parallel
+from tl_passes_std.common.tree import is_parallel
 
 _MOST_UNROLLED = 256
 _LARGEST_TABLE = 1 << 21

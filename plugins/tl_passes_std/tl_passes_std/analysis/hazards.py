@@ -19,8 +19,8 @@ from tl_passes_std.analysis.facts import Facts, is_arithmetic
 from tl_passes_std.analysis.linear import Linear
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
 from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.marks import Team
-from tl_passes_std.tree import defined_in
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.tree import defined_in
 
 _MOST_DISTANCES = 4096
 

@@ -14,7 +14,7 @@ from tvm.ir import Expr, Var
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.layouts import Digit
 from tl_passes_std.analysis.linear import INDEX_DTYPES
-from tl_passes_std.marks import WRAPPED
+from tl_passes_std.common.marks import WRAPPED
 
 
 class NotEnumerable(Exception):

@@ -13,7 +13,7 @@ from tl_core.ir.effects import effects_of
 from tl_core.ir.nodes import Scope, find, is_whole, scope_of, shape_of, statements, static, strides_of
 from tl_core.ir.op import Level
 from tl_passes_std.analysis.facts import Facts
-from tl_passes_std.tree import Parallel, bodies, header, is_parallel
+from tl_passes_std.common.tree import Parallel, bodies, header, is_parallel
 
 
 @dataclass(frozen=True, eq=False)

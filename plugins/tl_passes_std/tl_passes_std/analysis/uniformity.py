@@ -15,8 +15,8 @@ from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, find, scope_of, statements
 from tl_core.ir.op import Level, op_of
 from tl_passes_std.analysis.linear import mentions
-from tl_passes_std.marks import TEAM, is_scope
-from tl_passes_std.tree import bodies, header, is_parallel, team_around, walk
+from tl_passes_std.common.marks import TEAM, is_scope
+from tl_passes_std.common.tree import bodies, header, is_parallel, team_around, walk
 
 _ASSIGNMENTS = (tirx.Bind, tirx.BufferStore)
 

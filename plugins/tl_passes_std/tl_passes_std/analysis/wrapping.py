@@ -14,7 +14,7 @@ from tvm.tirx import PrimFunc, Stmt
 from tl_core.ir.dtypes import dtype_of, finite_range, is_integer
 from tl_core.ir.nodes import find, is_buffer, rewrite, static, variables
 from tl_passes_std.analysis.linear import INDEX_DTYPES
-from tl_passes_std.marks import WRAPPED
+from tl_passes_std.common.marks import WRAPPED
 
 _SIZE = 2**20
 """What a run-time size counts as. A tensor so large that its own offsets would wrap gets the wide variant."""

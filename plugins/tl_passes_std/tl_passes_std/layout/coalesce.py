@@ -17,7 +17,7 @@ from tl_core.ir.nodes import Scope, find, scope_of, starts_of, static, strides_o
 from tl_passes_std.analysis.facts import Facts, at
 from tl_passes_std.analysis.linear import Linear, mentions
 from tl_passes_std.analysis.tables import divisors, power_of_two_in
-from tl_passes_std.tree import Parallel
+from tl_passes_std.common.tree import Parallel
 
 _WIDEST = 16
 """Lanes."""

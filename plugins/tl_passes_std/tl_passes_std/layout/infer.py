@@ -20,17 +20,10 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.fragments import fragment_for, loop_for, placement, replicated
 from tl_passes_std.analysis.uniformity import Uniformity
+from tl_passes_std.common.tree import allocations, annotate, layouts_in, team_around, walk, without
 from tl_passes_std.layout.coalesce import coalesced, spread
 from tl_passes_std.layout.convert import through_shared
 from tl_passes_std.layout.sites import Site, Use, partials_in, sites_in
-from tl_passes_std.tree import (
-    allocations,
-    annotate,
-    layouts_in,
-    team_around,
-    walk,
-    without,
-)
 
 _REPLICATED_LIMIT = 32
 """A fragment this small, if used outside parallel loops, is held whole by every thread."""

@@ -14,8 +14,8 @@ from tl_core.ir.effects import Effects, effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, find, scope_of, variables
 from tl_passes_std.analysis.fragments import Indexing
-from tl_passes_std.marks import Team
-from tl_passes_std.tree import Parallel, allocations, bodies, defined_in, header, is_parallel, team_around, walk
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.tree import Parallel, allocations, bodies, defined_in, header, is_parallel, team_around, walk
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,12 @@ from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.layouts import Digit, SharedLayout, count, digit_values
 from tl_core.ir.nodes import Index, Scope, all_of, buffer, expr, load, sequence, shape_of, store, when
-from tl_passes_std import marks
 from tl_passes_std.analysis.tables import power_of_two_in, prime_digits
-from tl_passes_std.folds import FOLDS
+from tl_passes_std.common import marks
+from tl_passes_std.common.folds import FOLDS
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.tree import allocate, counted
 from tl_passes_std.lower.registers import Lowering
-from tl_passes_std.marks import Team
-from tl_passes_std.tree import allocate, counted
 
 
 def lower_combine(call: Call, team: Team, lowering: Lowering) -> Stmt:

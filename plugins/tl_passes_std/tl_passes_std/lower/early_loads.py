@@ -35,7 +35,7 @@ from tl_core.ir.nodes import (
 )
 from tl_core.ir.op import with_args
 from tl_core.pipeline import Context
-from tl_passes_std.tree import allocate, bodies, defined_in, rebuilt
+from tl_passes_std.common.tree import allocate, bodies, defined_in, rebuilt
 
 
 @dataclass(frozen=True, eq=False)

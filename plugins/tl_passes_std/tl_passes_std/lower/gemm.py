@@ -10,10 +10,10 @@ from tl_core.backend.instructions import Mma, SharedMma
 from tl_core.ir import thread_ops
 from tl_core.ir.dtypes import dtype_of, itemsize
 from tl_core.ir.nodes import Index, Scope, cast, expr, find, region, scope_of, sequence, static, whole
-from tl_passes_std.gemm_plan import GemmPlan, Operand, operands, runs_in_background
+from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands, runs_in_background
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.tree import counted
 from tl_passes_std.lower.registers import Lowering
-from tl_passes_std.marks import Team
-from tl_passes_std.tree import counted
 
 
 class Gemms:

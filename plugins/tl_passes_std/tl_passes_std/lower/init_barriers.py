@@ -7,7 +7,7 @@ from tl_core.ir import ops, thread_ops
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, expr, region, sequence, when
 from tl_core.pipeline import Context
-from tl_passes_std.tree import allocations, counted, without
+from tl_passes_std.common.tree import allocations, counted, without
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:

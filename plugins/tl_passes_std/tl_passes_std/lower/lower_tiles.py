@@ -9,15 +9,15 @@ from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import sequence, statements
 from tl_core.ir.op import op_of
 from tl_core.pipeline import Context
-from tl_passes_std import marks
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.uniformity import Uniformity
+from tl_passes_std.common import marks
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.tree import allocate, bodies, is_parallel, map_bodies
 from tl_passes_std.lower.combine import lower_combine
 from tl_passes_std.lower.gemm import Gemms
 from tl_passes_std.lower.parallel import lower_parallel
 from tl_passes_std.lower.registers import Lowering
-from tl_passes_std.marks import Team
-from tl_passes_std.tree import allocate, bodies, is_parallel, map_bodies
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:

@@ -21,9 +21,9 @@ from tl_core.ir.thread_ops import INSTRUCTION
 from tl_passes_std.analysis.linear import Linear, mentions
 from tl_passes_std.analysis.tables import NotEnumerable, digits_of, evaluate
 from tl_passes_std.analysis.uniformity import Uniformity
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.tree import Parallel, allocate, counted
 from tl_passes_std.lower.registers import Lowering
-from tl_passes_std.marks import Team
-from tl_passes_std.tree import Parallel, allocate, counted
 
 
 def with_matrix_moves(

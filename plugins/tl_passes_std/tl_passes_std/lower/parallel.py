@@ -15,12 +15,12 @@ from tl_passes_std.analysis.conditions import decided
 from tl_passes_std.analysis.facts import at
 from tl_passes_std.analysis.tables import divisors, power_of_two_in
 from tl_passes_std.analysis.uniformity import Uniformity
+from tl_passes_std.common.marks import ASYNC, Team, is_scope
+from tl_passes_std.common.tree import Parallel, bodies, counted, defined_in, map_statements, walk
 from tl_passes_std.layout.sites import uses_in
 from tl_passes_std.lower.early_loads import EarlyLoads
 from tl_passes_std.lower.matrix_moves import with_matrix_moves
 from tl_passes_std.lower.registers import Lowering
-from tl_passes_std.marks import ASYNC, Team, is_scope
-from tl_passes_std.tree import Parallel, bodies, counted, defined_in, map_statements, walk
 
 _WIDEST = 16
 _BATCH_BYTES = 192

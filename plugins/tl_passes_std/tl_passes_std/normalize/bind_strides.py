@@ -27,8 +27,8 @@ from tl_core.ir.nodes import (
 )
 from tl_core.pipeline import Context
 from tl_core.pipeline.variant import ALIGNMENT, NARROW_LIMIT
+from tl_passes_std.common.tree import defined_in
 from tl_passes_std.normalize.widen import Widener
-from tl_passes_std.tree import defined_in
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:

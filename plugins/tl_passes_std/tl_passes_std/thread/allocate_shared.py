@@ -12,9 +12,9 @@ from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, find, shape_of, statements, variables
 from tl_core.ir.thread_ops import BULK_LOAD
 from tl_core.pipeline import Context, Retry
-from tl_passes_std.marks import STEPS, TEAM, is_scope
-from tl_passes_std.tile.slots import MAX_STAGES
-from tl_passes_std.tree import allocations, annotate, bodies, header, stored_bits, without
+from tl_passes_std.common.marks import STEPS, TEAM, is_scope
+from tl_passes_std.common.slots import MAX_STAGES
+from tl_passes_std.common.tree import allocations, annotate, bodies, header, stored_bits, without
 
 _SMALL = 1024
 """Bytes. Reusing less than this would cost a barrier and gain nothing, unless memory is short."""

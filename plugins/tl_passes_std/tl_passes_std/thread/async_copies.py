@@ -12,8 +12,8 @@ from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, const, region, scope_of, store
 from tl_core.ir.thread_ops import ASYNC_COPY
 from tl_core.pipeline import Context
-from tl_passes_std.marks import ASYNC, is_scope
-from tl_passes_std.tree import map_statements
+from tl_passes_std.common.marks import ASYNC, is_scope
+from tl_passes_std.common.tree import map_statements
 
 _SIZES = (32, 64, 128)
 """Bits."""

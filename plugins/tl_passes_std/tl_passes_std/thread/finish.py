@@ -16,8 +16,8 @@ from tl_core.ir.nodes import cast, find, rewrite, sequence, static
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.linear import INDEX_DTYPES
-from tl_passes_std.marks import BELOW, WRAPPED, Team
-from tl_passes_std.tree import map_teamwise
+from tl_passes_std.common.marks import BELOW, WRAPPED, Team
+from tl_passes_std.common.tree import map_teamwise
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:

@@ -32,7 +32,7 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.conditions import conjuncts, decided, negation, shortfall
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.linear import Linear
-from tl_passes_std.tree import Cell, bodies, header, rebuilt
+from tl_passes_std.common.tree import Cell, bodies, header, rebuilt
 
 Known = tuple[Linear, ...]
 """Sums that are negative here."""

@@ -13,7 +13,7 @@ from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, find, loop, scope_of, sequence, statements, static
 from tl_core.pipeline import Context
-from tl_passes_std.tree import bodies, header, rebuilt
+from tl_passes_std.common.tree import bodies, header, rebuilt
 
 _LIMIT = 3072
 """For one loop nest, in units of a plain statement."""

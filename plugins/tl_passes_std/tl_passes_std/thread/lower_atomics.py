@@ -20,7 +20,7 @@ from tl_core.ir.dtypes import bits, dtype_of, split_lanes, with_lanes
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import const, extents_of, region, rewrite, scope_of, sequence, starts_of, when
 from tl_core.pipeline import Context
-from tl_passes_std.tree import Cell
+from tl_passes_std.common.tree import Cell
 
 _COMBINE = {
     "add": tirx.Add,

@@ -33,7 +33,7 @@ from tl_core.ir.nodes import (
 )
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
-from tl_passes_std.tree import allocate, allocations
+from tl_passes_std.common.tree import allocate, allocations
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:

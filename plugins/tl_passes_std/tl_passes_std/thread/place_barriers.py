@@ -22,11 +22,11 @@ from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.hazards import Hazards, Touch
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
 from tl_passes_std.analysis.uniformity import Uniformity, is_exit, picks_team
-from tl_passes_std.divergence import converge
-from tl_passes_std.marks import ASYNC, STEPS, TEAM, Team, is_scope
+from tl_passes_std.common.divergence import converge
+from tl_passes_std.common.marks import ASYNC, STEPS, TEAM, Team, is_scope
+from tl_passes_std.common.slots import NO_PRODUCER
+from tl_passes_std.common.tree import allocations, bodies, header, rebuilt, team_around, walk, without
 from tl_passes_std.thread.allocate_shared import size_of
-from tl_passes_std.tile.slots import NO_PRODUCER
-from tl_passes_std.tree import allocations, bodies, header, rebuilt, team_around, walk, without
 
 _BARRIERS = (ops.SYNC_THREADS, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER)
 _SIGNALS = (ops.BARRIER_ARRIVE, ops.NAMED_ARRIVE, thread_ops.BARRIER_EXPECT)

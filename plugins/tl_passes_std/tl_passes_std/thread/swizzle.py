@@ -22,7 +22,7 @@ from tl_core.ir.nodes import extents_of, find, load, region, rewrite, starts_of,
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.linear import Linear
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
-from tl_passes_std.tree import annotate, bodies, header, layouts_in, team_around, walk
+from tl_passes_std.common.tree import annotate, bodies, header, layouts_in, team_around, walk
 
 _BANK_BYTES = 4
 _FURTHEST_SHIFT = 8

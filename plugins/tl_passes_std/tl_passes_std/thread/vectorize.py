@@ -39,7 +39,7 @@ from tl_passes_std.analysis.conditions import COMPARISONS, same_for_all, shortfa
 from tl_passes_std.analysis.facts import Facts, at
 from tl_passes_std.analysis.linear import Linear, mentions
 from tl_passes_std.analysis.tables import power_of_two_in
-from tl_passes_std.tree import bodies, counted, fresh, map_bodies, stored_bits, walk
+from tl_passes_std.common.tree import bodies, counted, fresh, map_bodies, stored_bits, walk
 
 _WIDEST = 32
 _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)

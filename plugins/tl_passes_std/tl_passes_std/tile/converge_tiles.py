@@ -20,11 +20,11 @@ from tl_core.ir.op import op_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.divergence import converge
-from tl_passes_std.marks import Team
-from tl_passes_std.tile.elementwise import per_thread
+from tl_passes_std.common.divergence import converge
+from tl_passes_std.common.elementwise import per_thread
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.tree import Parallel, bodies, is_parallel, map_statements, map_teamwise, walk
 from tl_passes_std.tile.teams import holds_collective, is_collective, takers, with_teams
-from tl_passes_std.tree import Parallel, bodies, is_parallel, map_statements, map_teamwise, walk
 
 HAND_SCHEDULING = frozenset([ops.BARRIER_ARRIVE, ops.BARRIER_WAIT, ops.NAMED_SYNC, ops.NAMED_ARRIVE])
 

@@ -39,26 +39,17 @@ from tl_core.ir.nodes import (
 )
 from tl_core.ir.op import Op, op_of, with_args
 from tl_core.pipeline import Context
-from tl_passes_std import marks
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.facts import at as fixed_at
 from tl_passes_std.analysis.linear import Linear
-from tl_passes_std.folds import FOLDS, Partial
-from tl_passes_std.gemm_plan import GemmPlan, Operand, operands, plan_of, runs_in_background
-from tl_passes_std.marks import Team
-from tl_passes_std.tile.elementwise import as_parallel, element, position_in_span, span_of
+from tl_passes_std.common import marks
+from tl_passes_std.common.elementwise import as_parallel, element, position_in_span, span_of
+from tl_passes_std.common.folds import FOLDS, Partial
+from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands, plan_of, runs_in_background
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.tree import Parallel, allocate, bodies, counted, is_parallel, map_teamwise, team_around, walk
 from tl_passes_std.tile.scan import expand_scan
 from tl_passes_std.tile.teams import by_team
-from tl_passes_std.tree import (
-    Parallel,
-    allocate,
-    bodies,
-    counted,
-    is_parallel,
-    map_teamwise,
-    team_around,
-    walk,
-)
 
 _MASKED_LIMIT = 4096
 """A loop of run-time size that cannot pass this many steps is run at that size, under a mask."""

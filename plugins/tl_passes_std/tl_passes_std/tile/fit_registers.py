@@ -10,9 +10,9 @@ from tl_core.ir import ops
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import find
 from tl_core.pipeline import Context
-from tl_passes_std.marks import Team
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.tree import walk, without
 from tl_passes_std.tile.teams import takers
-from tl_passes_std.tree import walk, without
 
 _WARP_GROUP = 128
 

@@ -15,7 +15,7 @@ from tl_core.ir.nodes import Scope, find, scope_of, statements
 from tl_core.ir.op import Op
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.tile_loads import tile_loads
-from tl_passes_std.tree import without
+from tl_passes_std.common.tree import without
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:

@@ -33,11 +33,11 @@ from tl_core.ir.op import attrs_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.tables import divisors
-from tl_passes_std.gemm_plan import GemmPlan, Operand, operands
+from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.panels import panel_layouts, row_group
+from tl_passes_std.common.tree import Parallel, allocate, annotate, map_teamwise
 from tl_passes_std.layout.coalesce import spread
-from tl_passes_std.marks import Team
-from tl_passes_std.panels import panel_layouts, row_group
-from tl_passes_std.tree import Parallel, allocate, annotate, map_teamwise
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:

@@ -20,7 +20,7 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.conditions import negation, throughout
 from tl_passes_std.analysis.facts import Facts, is_arithmetic
 from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.tree import Parallel, fresh, is_parallel, map_lists
+from tl_passes_std.common.tree import Parallel, fresh, is_parallel, map_lists
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:

@@ -19,8 +19,8 @@ from tl_core.ir.nodes import Scope, buffer, expr, rewrite, scope_of, sequence, s
 from tl_core.ir.op import Level, op_of
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
 from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.marks import TEAM, Team, is_scope
-from tl_passes_std.tree import allocate, bodies, fresh, is_parallel, map_statements, rebuilt, team_around, walk
+from tl_passes_std.common.marks import TEAM, Team, is_scope
+from tl_passes_std.common.tree import allocate, bodies, fresh, is_parallel, map_statements, rebuilt, team_around, walk
 
 
 def is_collective(stmt: Stmt) -> bool:

@@ -40,7 +40,17 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import is_arithmetic
 from tl_passes_std.analysis.linear import INDEX_DTYPES
 from tl_passes_std.analysis.wrapping import with_wraps_marked
-from tl_passes_std.tree import Cell, Parallel, bodies, header, is_parallel, map_bodies, map_statements, rebuilt, without
+from tl_passes_std.common.tree import (
+    Cell,
+    Parallel,
+    bodies,
+    header,
+    is_parallel,
+    map_bodies,
+    map_statements,
+    rebuilt,
+    without,
+)
 
 _INLINE_LIMIT = 64
 """Nodes. Without a limit, a chain of names that each use the last one twice would grow without bound."""

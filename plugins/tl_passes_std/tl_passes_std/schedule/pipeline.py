@@ -28,13 +28,13 @@ from tl_core.ir.nodes import (
 )
 from tl_core.ir.op import Level
 from tl_core.pipeline import Context
-from tl_passes_std import marks
 from tl_passes_std.analysis.facts import Facts, at
 from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, loaded_tile, tile_loads
 from tl_passes_std.analysis.uniformity import exits
-from tl_passes_std.gemm_plan import runs_in_background
-from tl_passes_std.tile.slots import in_slots, layout_with_slots, spare_bytes, stage_limit, with_slots
-from tl_passes_std.tree import allocate, counted, defined_in, footprint, fresh, layouts_in, map_statements, walk
+from tl_passes_std.common import marks
+from tl_passes_std.common.gemm_plan import runs_in_background
+from tl_passes_std.common.slots import in_slots, layout_with_slots, spare_bytes, stage_limit, with_slots
+from tl_passes_std.common.tree import allocate, counted, defined_in, footprint, fresh, layouts_in, map_statements, walk
 
 _ORDERING = {ops.SYNC_GRID, ops.EXTERN, ops.BARRIER_WAIT, ops.NAMED_SYNC}
 

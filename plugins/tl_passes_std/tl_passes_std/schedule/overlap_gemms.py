@@ -21,14 +21,14 @@ from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, expr, extents_of, find, scope_of, sequence, statements, when, whole, with_body
 from tl_core.ir.op import Level, Op, attrs_of
 from tl_core.pipeline import Context
-from tl_passes_std import marks
 from tl_passes_std.analysis.facts import at
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import exits, is_exit
-from tl_passes_std.gemm_plan import operands, plan_of, runs_in_background
-from tl_passes_std.marks import Team
-from tl_passes_std.tile.ring import Ring
-from tl_passes_std.tree import defined_in, footprint, fresh, is_parallel, map_bodies, map_teamwise
+from tl_passes_std.common import marks
+from tl_passes_std.common.gemm_plan import operands, plan_of, runs_in_background
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.tree import defined_in, footprint, fresh, is_parallel, map_bodies, map_teamwise
+from tl_passes_std.schedule.ring import Ring
 
 _HARMLESS = {ops.ATOMIC, ops.SHUFFLE, ops.ASSUME, ops.COPY, ops.FILL, ops.REDUCE, ops.SCAN, ops.TILE_ATOMIC}
 """Besides pure ops, those that may run while a gemm is under way."""

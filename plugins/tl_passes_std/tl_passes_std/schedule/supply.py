@@ -28,13 +28,9 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, stages_around, tile_loads
 from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.tile.bulk import Engine, Transfer
-from tl_passes_std.tile.slots import spare_bytes, stage_limit
-from tl_passes_std.tree import (
-    bodies,
-    defined_in,
-    footprint,
-)
+from tl_passes_std.common.slots import spare_bytes, stage_limit
+from tl_passes_std.common.tree import bodies, defined_in, footprint
+from tl_passes_std.schedule.bulk import Engine, Transfer
 
 _USEFUL_DEPTH = 8
 

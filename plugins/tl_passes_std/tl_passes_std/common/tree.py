@@ -31,7 +31,7 @@ from tl_core.ir.nodes import (
     substitute,
     with_body,
 )
-from tl_passes_std.marks import TEAM, Team, is_scope
+from tl_passes_std.common.marks import TEAM, Team, is_scope
 
 COMPOUND = (tirx.For, tirx.While, tirx.IfThenElse, tirx.AttrStmt)
 

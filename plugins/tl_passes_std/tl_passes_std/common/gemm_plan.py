@@ -9,7 +9,7 @@ from tl_core.backend.instructions import Mma, SharedMma
 from tl_core.ir import ops
 from tl_core.ir.layouts import Digit, Layout, copies
 from tl_core.ir.nodes import Index, extents_of, starts_of
-from tl_passes_std.tile.elementwise import plus
+from tl_passes_std.common.elementwise import plus
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,9 +17,9 @@ from tl_core.ir.nodes import Index, cast, expr, extents_of, region, shape_of, st
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.tables import divisors
-from tl_passes_std.panels import panel_layouts, row_group
-from tl_passes_std.tile.elementwise import element, span_of
-from tl_passes_std.tree import counted, layouts_in
+from tl_passes_std.common.elementwise import element, span_of
+from tl_passes_std.common.panels import panel_layouts, row_group
+from tl_passes_std.common.tree import counted, layouts_in
 
 _MOST_BOXES = 64
 _CACHE_LINE = 128

@@ -35,7 +35,7 @@ from tl_core.ir.nodes import (
     when,
 )
 from tl_passes_std.analysis.uniformity import Uniformity, is_exit
-from tl_passes_std.tree import Cell, allocate, bodies, defined_in, map_bodies, walk
+from tl_passes_std.common.tree import Cell, allocate, bodies, defined_in, map_bodies, walk
 
 Collective = Callable[[Stmt], bool]
 

@@ -28,11 +28,11 @@ from tl_core.ir.nodes import (
 )
 from tl_core.ir.op import with_args
 from tl_core.pipeline import Context
-from tl_passes_std.gemm_plan import runs_in_background
-from tl_passes_std.tile.bulk_copies import Stores, stored
-from tl_passes_std.tile.elementwise import plus, span_of
-from tl_passes_std.tile.slots import MAX_STAGES, spare_bytes
-from tl_passes_std.tree import allocate, counted, footprint, map_lists, without
+from tl_passes_std.common.elementwise import plus, span_of
+from tl_passes_std.common.gemm_plan import runs_in_background
+from tl_passes_std.common.slots import MAX_STAGES, spare_bytes
+from tl_passes_std.common.tree import allocate, counted, footprint, map_lists, without
+from tl_passes_std.schedule.bulk_copies import Stores, stored
 
 _ENOUGH_STAGES = 4
 """To hide the latency of global memory behind a lone gemm."""

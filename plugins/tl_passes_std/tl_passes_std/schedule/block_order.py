@@ -20,8 +20,8 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.tables import evaluate
-from tl_passes_std.marks import BELOW
-from tl_passes_std.tree import defined_in, header, walk
+from tl_passes_std.common.marks import BELOW
+from tl_passes_std.common.tree import defined_in, header, walk
 
 
 @dataclass(frozen=True)

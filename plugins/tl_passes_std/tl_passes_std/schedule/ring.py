@@ -10,9 +10,9 @@ from tl_core.ir import ops, thread_ops
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, buffer, cast, const, expr, region, sequence, when
 from tl_core.pipeline import Context
-from tl_passes_std import marks
-from tl_passes_std.marks import Team
-from tl_passes_std.tree import Cell, allocate, counted, map_teamwise
+from tl_passes_std.common import marks
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.tree import Cell, allocate, counted, map_teamwise
 
 
 class Ring:

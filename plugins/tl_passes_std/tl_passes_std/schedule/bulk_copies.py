@@ -33,10 +33,9 @@ from tl_core.ir.op import op_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts, is_arithmetic
 from tl_passes_std.analysis.linear import Linear, mentions
-from tl_passes_std.gemm_plan import runs_in_background
-from tl_passes_std.marks import ASYNC, TEAM, Team, is_scope
-from tl_passes_std.tile.bulk import Engine, Transfer
-from tl_passes_std.tree import (
+from tl_passes_std.common.gemm_plan import runs_in_background
+from tl_passes_std.common.marks import ASYNC, TEAM, Team, is_scope
+from tl_passes_std.common.tree import (
     allocations,
     annotate,
     bodies,
@@ -48,6 +47,7 @@ from tl_passes_std.tree import (
     walk,
     without,
 )
+from tl_passes_std.schedule.bulk import Engine, Transfer
 
 
 def stored(stmt: Stmt) -> tuple[TensorRegion, TensorRegion, str] | None:

@@ -10,7 +10,7 @@ from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.nodes import Index, cast, expr, extents_of, load, region, sequence, starts_of, static, store
 from tl_core.ir.op import op_of
-from tl_passes_std.tree import Parallel, counted
+from tl_passes_std.common.tree import Parallel, counted
 
 
 def span_of(part: TensorRegion) -> list[Index]:

@@ -13,8 +13,8 @@ from tvm.tirx import Stmt
 
 from tl_core.ir.dtypes import bits, dtype_of, finite_range, is_float
 from tl_core.ir.nodes import Index, Scope, buffer, cast, const, load, sequence, store, whole
-from tl_passes_std import marks
-from tl_passes_std.tree import Parallel, allocate
+from tl_passes_std.common import marks
+from tl_passes_std.common.tree import Parallel, allocate
 
 FOLDS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "add": tirx.Add,

@@ -28,28 +28,20 @@ from tl_core.ir.nodes import (
     with_body,
 )
 from tl_core.pipeline import Context
-from tl_passes_std import marks
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.tile_loads import TileLoad, stages_around
 from tl_passes_std.analysis.uniformity import is_exit
-from tl_passes_std.gemm_plan import runs_in_background
-from tl_passes_std.marks import Team
-from tl_passes_std.tile.block_order import block_count, takes_unknown_time
-from tl_passes_std.tile.bulk import Transfer
+from tl_passes_std.common import marks
+from tl_passes_std.common.gemm_plan import runs_in_background
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.slots import NO_PRODUCER, in_slots, layout_with_slots, with_slots
+from tl_passes_std.common.tree import allocate, bodies, fresh, header, is_parallel, map_bodies, walk
+from tl_passes_std.schedule.block_order import block_count, takes_unknown_time
+from tl_passes_std.schedule.bulk import Transfer
+from tl_passes_std.schedule.persistence import Walk, bytes_ignoring
+from tl_passes_std.schedule.ring import Ring
+from tl_passes_std.schedule.supply import Bundle, Supply
 from tl_passes_std.tile.converge_tiles import HAND_SCHEDULING
-from tl_passes_std.tile.persistence import Walk, bytes_ignoring
-from tl_passes_std.tile.ring import Ring
-from tl_passes_std.tile.slots import NO_PRODUCER, in_slots, layout_with_slots, with_slots
-from tl_passes_std.tile.supply import Bundle, Supply
-from tl_passes_std.tree import (
-    allocate,
-    bodies,
-    fresh,
-    header,
-    is_parallel,
-    map_bodies,
-    walk,
-)
 
 GROUP_WARPS = 4
 """Warps that trade registers together."""

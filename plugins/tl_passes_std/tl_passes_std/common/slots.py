@@ -12,7 +12,7 @@ from tl_core.ir.layouts import SharedLayout
 from tl_core.ir.nodes import Scope, extents_of, load, region, rewrite, shape_of, starts_of, store
 from tl_core.ir.op import op_of, with_args
 from tl_core.pipeline import Context
-from tl_passes_std.tree import allocations, footprint, reshaped
+from tl_passes_std.common.tree import allocations, footprint, reshaped
 
 MAX_STAGES = "std.max_stages"
 """An internal option, lowered by `allocate-shared` until the kernel fits."""
