@@ -88,7 +88,7 @@ class Widener:
 
     def _written_out(self, value: Expr) -> list[Expr]:
         """`value`, and the values of all the names that it depends on."""
-        found, seen = [value], set()
+        found, seen = [value], set[Var]()
         for each in found:
             names = {var for var in find(each, Var) if var in self.values} - seen
             seen |= names
