@@ -1,6 +1,7 @@
 """Code that the vendor's toolchain would get wrong, or take far too long over."""
 
 import numpy as np
+import pytest
 
 import tl_core
 import tl_core.language as T
@@ -50,3 +51,37 @@ def test_a_huge_unrolled_nest_is_left_rolled(target):
     x, y = integers((24, 40), "int32"), np.zeros((24, 40), "int32")
     run(target, one_busy_thread(), x, y)
     same(y, x.clip(0))
+
+
+def chained_gemms(made_in_the_loop):
+    @T.prim_func
+    def kernel(Q: T.Tensor((128, 64), "float16"), K: T.Tensor((192, 64), "float16"), Y: T.Tensor((128, 64))):
+        with T.Kernel(1, threads=128):
+            q, p = T.alloc_fragment((128, 64), "float16"), T.alloc_fragment((128, 64), "float16")
+            held, keys = T.alloc_shared((128, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            scores, sums = T.alloc_fragment((128, 64), "float32"), T.alloc_fragment((128, 64), "float32")
+            T.copy(Q, held if made_in_the_loop else q)
+            T.clear(sums)
+            for k in T.Pipelined(3, num_stages=2):
+                if made_in_the_loop:
+                    T.copy(held, q)
+                T.copy(K[k * 64, 0], keys)
+                T.gemm(q, keys, scores, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(128, 64):
+                    p[i, j] = T.cast(scores[i, j], "int32") % 7
+                T.gemm(p, keys, sums)
+            T.copy(sums, Y)
+
+    return kernel
+
+
+def test_an_operand_in_registers_lasts_through_a_loop(target):
+    q, k, y = integers((128, 64), "float16"), integers((192, 64), "float16"), np.zeros((128, 64), "float32")
+    run(target, chained_gemms(made_in_the_loop=False), q, k, y)
+    same(y, q.astype("float64") @ k.T % 7 @ k)
+
+
+@pytest.mark.parametrize(("made_in_the_loop", "rewritten"), [(False, 32), (True, 0)])
+def test_ptxas_sees_that_loop_write_its_operand(made_in_the_loop, rewritten):
+    assembly = tl_core.compile(chained_gemms(made_in_the_loop), target="cuda:sm_90").get_assembly()
+    assert assembly.count(", 0, 0x3210;") == rewritten

@@ -79,7 +79,8 @@ MMA_WAIT = Op("tl.mma_wait", Level.THREAD)
 """(; pending): waits until at most `pending` of the latest groups are under way."""
 
 PIN = Op("tl.pin", Level.THREAD, "u")
-"""(one 32-bit word of a local buffer): keeps the toolchain from moving accesses to it across this point."""
+"""(one 32-bit word of a local buffer; kept): keeps the toolchain from moving accesses to it across this point. `kept`,
+if given, marks an operand that may stay the same from one step of a loop to the next."""
 
 RESIDENT_BLOCKS = Op("tl.resident_blocks", Level.HOST)
 """(): how many blocks of this kernel the device runs at once; a whole number of clusters."""

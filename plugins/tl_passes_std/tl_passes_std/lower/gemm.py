@@ -1,6 +1,8 @@
 """A planned gemm as matrix instructions."""
 
+import math
 from collections.abc import Iterable
+from functools import partial
 
 from tvm import tirx
 from tvm.ir import Call, Expr, Span, TensorRegion, Var
@@ -9,11 +11,23 @@ from tvm.tirx import Stmt
 from tl_core.backend.instructions import Mma, SharedMma
 from tl_core.ir import thread_ops
 from tl_core.ir.dtypes import dtype_of, itemsize
-from tl_core.ir.nodes import Index, Scope, cast, expr, find, region, scope_of, sequence, static, whole
+from tl_core.ir.effects import effects_of
+from tl_core.ir.nodes import Index, Scope, cast, expr, find, region, scope_of, sequence, shape_of, static, whole
 from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands, runs_in_background
 from tl_passes_std.common.marks import Team
-from tl_passes_std.common.tree import counted
+from tl_passes_std.common.tree import Parallel, counted, is_parallel, walk
 from tl_passes_std.lower.registers import Lowering
+
+
+def _made_anew(step: Stmt) -> set[Var]:
+    """Fragments that a loop's step fills from sums or shared memory, so that no toolchain can hoist them."""
+    made = {call.args[2].source for call in find(step, Call) if runs_in_background(call)}
+    for nest in (stmt for stmt, _ in walk(step) if is_parallel(stmt)):
+        effects, size = effects_of(nest), math.prod(Parallel.of(nest).extents)
+        if any(tile in made or scope_of(tile) == Scope.SHARED for tile in effects.reads):
+            fragments = [tile for tile in effects.writes if scope_of(tile) == Scope.FRAGMENT]
+            made |= {tile for tile in fragments if math.prod(shape_of(tile)) == size}
+    return made
 
 
 class Gemms:
@@ -44,7 +58,7 @@ class Gemms:
             "m", plan.repeats[0], lambda down: counted("n", plan.repeats[1], lambda across: one(down, across))
         )
 
-    def start(self, call: Call, team: Team) -> Stmt:
+    def start(self, call: Call, team: Team, around: tuple[Stmt, ...]) -> Stmt:
         plan: GemmPlan = call.attrs["plan"]
         record, (a, b), (c, clear), span = plan.instruction, operands(call), call.args[2:], call.span
         assert isinstance(record, SharedMma)
@@ -69,8 +83,11 @@ class Gemms:
 
         self._started.setdefault(team.thread, []).append(call)
         tiles = [c.source, a.region.source, b.region.source]
+        loops = [stmt for stmt in around if isinstance(stmt, tirx.For | tirx.While)]
+        kept = held and loops and a.region.source not in _made_anew(loops[-1].body)
         out = [
-            *self._pins(tiles, span),
+            *self._pins(tiles[:1] if kept else tiles, span),
+            *self._pins(tiles[1:] if kept else [], span, kept=True),
             self._touch(tiles, span),
             thread_ops.MMA_BEGIN.stmt(span=span),
             counted("k", steps, one_step, span=span),
@@ -94,13 +111,12 @@ class Gemms:
             [thread_ops.MMA_WAIT.stmt(span=span, pending=pending), *self._pins(sums, span), self._touch(tiles, span)]
         )
 
-    def _pins(self, tiles: Iterable[Var], span: Span | None) -> list[Stmt]:
+    def _pins(self, tiles: Iterable[Var], span: Span | None, **attrs: bool) -> list[Stmt]:
         def pin(tile: Var) -> Stmt:
             word = 4 // itemsize(dtype_of(tile))
             words = self.lowering.layouts[tile].register_count // word
-            return counted(
-                "w", words, lambda n: thread_ops.PIN.stmt(self.lowering.registers(tile, n * word, word), span=span)
-            )
+            mark = partial(thread_ops.PIN.stmt, span=span, **attrs)
+            return counted("w", words, lambda n: mark(self.lowering.registers(tile, n * word, word)))
 
         return [pin(tile) for tile in dict.fromkeys(tiles) if scope_of(tile) == Scope.FRAGMENT]
 

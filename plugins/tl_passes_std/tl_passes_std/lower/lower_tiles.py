@@ -24,7 +24,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     lowering, uniformity = Lowering(launch, ctx, Facts(func)), Uniformity(launch)
     gemms = Gemms(lowering, launch.body)
-    rules = {ops.GEMM: gemms.start, ops.GEMM_WAIT: gemms.wait, marks.MULTIPLY: gemms.multiply}
+    rules = {ops.GEMM_WAIT: gemms.wait, marks.MULTIPLY: gemms.multiply}
 
     def lower(stmt: Stmt, around: tuple[Stmt, ...], team: Team) -> Stmt:
         if is_parallel(stmt):
@@ -36,7 +36,9 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         if isinstance(stmt, tirx.AllocBuffer):
             return allocate(lowering.arrays[stmt.buffer], stmt.span) if stmt.buffer in lowering.arrays else stmt
         if isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, Call):
-            if (op := op_of(stmt)) in rules:
+            if (op := op_of(stmt)) is ops.GEMM:
+                return marks.scope(marks.STEPS, gemms.start(stmt.value, team, around), stmt.span)
+            if op in rules:
                 return marks.scope(marks.STEPS, rules[op](stmt.value, team), stmt.span)
             if op is marks.COMBINE:
                 return lower_combine(stmt.value, team, lowering)
