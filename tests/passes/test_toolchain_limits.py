@@ -29,7 +29,20 @@ def test_a_clamped_integer_compared_with_its_bound(target):
 
 def test_ptxas_cannot_fuse_that_clamp():
     assembly = tl_core.compile(clamp_then_compare(), target="cuda:sm_90").get_assembly()
-    assert assembly.index("min.s32") < assembly.index("lop3.b32") < assembly.index("max.s32")
+    assert assembly.index("min.s32") < assembly.index("prmt.b32") < assembly.index("max.s32")
+
+
+def test_a_branch_on_a_clamp_that_all_threads_share(target):
+    @T.prim_func
+    def kernel(Y: T.Tensor((4,), "int32"), first: T.int32):
+        with T.Kernel(4, threads=32) as block:
+            if T.max(block - first, 0) != 0:
+                Y[block] = 1
+
+    assert tl_core.compile(kernel, target="cuda:sm_90").binary
+    y = np.zeros(4, "int32")
+    run(target, kernel, y, 1)
+    same(y, [0, 0, 1, 1])
 
 
 def one_busy_thread():

@@ -44,9 +44,10 @@ def operations(hopper: bool) -> Table:
 def _clamps() -> Table:
     """For sm_90, ptxas 13.0 fuses max(min(a, b), 0) with a later comparison of the result, and gets that wrong.
 
-    It does not look through an identity written as lop3. Code for sm_80 needs this too, as its PTX runs there.
+    It does not look through an identity written as prmt; one written as lop3 can crash it. Code for sm_80 needs this
+    too, as its PTX runs there.
     """
-    identity = asm("lop3.b32 %0, %1, 0, 0, 0xf0;", operand("r", "a"), outputs=[operand("=r", "d")], pure=True)
+    identity = asm("prmt.b32 %0, %1, 0, 0x3210;", operand("r", "a"), outputs=[operand("=r", "d")], pure=True)
     unfused = Helper.function("tl_unfused", "i32", "i32 a", f"i32 d;\n{identity}\nreturn d;", "unchanged")
     return {
         (name, "int32"): Helper.function(
