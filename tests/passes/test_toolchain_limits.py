@@ -98,3 +98,25 @@ def test_an_operand_in_registers_lasts_through_a_loop(target):
 def test_ptxas_sees_that_loop_write_its_operand(made_in_the_loop, rewritten):
     assembly = tl_core.compile(chained_gemms(made_in_the_loop), target="cuda:sm_90").get_assembly()
     assert assembly.count(", 0, 0x3210;") == rewritten
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16"])
+@pytest.mark.parametrize("clears", [0, 1])
+def test_a_gemm_that_may_clear_keeps_all_its_rows(target, dtype, clears):
+    wide = "float64" if dtype == "float64" else "float32"
+
+    @T.prim_func
+    def kernel(A: T.Tensor((64, 16), dtype), B: T.Tensor((16, 64), dtype), C: T.Tensor((64, 64), wide), clear: T.int32):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 16), dtype), T.alloc_shared((16, 64), dtype)
+            sums = T.alloc_fragment((64, 64), wide)
+            T.copy(A, a)
+            T.copy(B, b)
+            T.copy(C, sums)
+            T.gemm(a, b, sums, clear_accum=clear > 0)
+            T.copy(sums, C)
+
+    a, b, c = integers((64, 16), dtype), integers((16, 64), dtype), integers((64, 64), wide)
+    expected = a.astype("float64") @ b + (not clears) * c
+    run(target, kernel, a, b, c, clears)
+    same(c, expected)

@@ -282,6 +282,7 @@ def test_a_tensor_map_that_the_driver_refuses_is_refused(run, changes, words):
 
 
 def test_an_endless_kernel_can_be_interrupted(run):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         timer.start()

@@ -23,6 +23,11 @@ _PTX_TYPES = {
 }
 # PTX type, C type and asm constraint.
 _ACCUMULATORS = {"float32": ("f32", "float", "f"), "int32": ("s32", "i32", "r"), "float64": ("f64", "double", "d")}
+# ptxas 13.0 folds a conditional clear into the 16-row float64 mma, and then loses the lower eight rows of the sums.
+# It cannot once a word of them has passed through this identity.
+_UNCONDITIONAL = (
+    'asm("{ .reg .b32 l, h; mov.b64 {l,h}, %0; prmt.b32 l, l, 0, 0x3210; mov.b64 %0, {l,h}; }" : "+d"(c[0]));\n'
+)
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 _WIDE_PAIRS = [(dtype, dtype, "float32") for dtype in ("float16", "bfloat16", "float32")]
 _INTEGER_PAIRS = [(a, b, "int32") for a in ("int8", "uint8") for b in ("int8", "uint8")]
@@ -66,6 +71,7 @@ def _mma(a_dtype: str, b_dtype: str, c_dtype: str, m: int = 16) -> Mma:
     sums, a_words, b_words = c.register_count, a.register_count // run, b.register_count // run
     d = _braces(0, sums)
     body = (
+        f"{_UNCONDITIONAL if c_dtype == 'float64' and m == 16 else ''}"
         f"const {word} *x = (const {word}*)a, *y = (const {word}*)b;\n"
         f'asm("{name} {d}, {_braces(sums, a_words)}, {_braces(sums + a_words, b_words)}, {d};"\n'
         f"    : {_operands('+' + c_constraint, 'c', sums)}\n"
