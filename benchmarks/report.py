@@ -95,7 +95,7 @@ def _summary(results: Results) -> str:
         ("Plain GEMMs against cuBLAS", "library", gemms, False),
         ("Attention against cuDNN", "library", ["attention", "attention_causal"], False),
         ("Core cases against TileLang", "tilelang", CORE, False),
-        ("Core cases against hand-written CUDA", "by_hand", [name for name in CORE if CORE[name].by_hand], False),
+        ("Core cases against plain CUDA", "by_hand", [name for name in CORE if CORE[name].by_hand], False),
         ("More shapes and dtypes against TileLang", "tilelang", GROUPS["added"], False),
         ("Other sizes and skews against TileLang", "tilelang", GROUPS["skews"], False),
         ("`atomic-reduce` on against off", "tl_core without atomic-reduce", GROUPS["skews"], False),
