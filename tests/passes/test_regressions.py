@@ -538,3 +538,25 @@ def test_no_barrier_falls_within_a_warp_groups_turn(target):
     q, v, y = integers((128, 256), "float16", -1, 2), integers((48, 256), "float16"), np.zeros((128, 256), "float32")
     run(target, program, q, v, y)
     same(y, np.outer(q.sum(1), np.repeat([0, 1, 2], 16)) @ v.astype("float64"))
+
+
+@pytest.mark.parametrize("fold", ["absmax", "sum"])
+def test_one_copy_of_a_step_updates_a_tile_that_ldmatrix_could_read(target, fold):
+    @T.prim_func
+    def program(X: T.Tensor((64, 12), "float32"), Y: T.Tensor((64,), "bfloat16")):
+        with T.Kernel(1, threads=384) as block:
+            x, total = T.alloc_fragment((64, 12), "bfloat16"), T.alloc_shared((64,), "bfloat16")
+            other, spread = T.alloc_fragment((192,), "float32"), T.alloc_shared((192, 16), "float64")
+            T.copy(X, x)
+            for _ in T.serial(block % 3):  # only for the layout that it gives x
+                T.fill(other, -4)
+                for i, j in T.Parallel(192, 16):
+                    spread[i, j] = x[j, i // 16] - other[(i - 3) % 192]
+            T.copy(Y, total)
+            getattr(T, f"reduce_{fold}")(x, total, dim=1, clear=False)
+            T.copy(total, Y)
+
+    x, y = integers((64, 12), "float32"), integers(64, "bfloat16")
+    rows, start = x.astype("float32"), y.astype("float32")
+    run(target, program, x, y)
+    same(y, start + rows.sum(1) if fold == "sum" else np.maximum(start, abs(rows).max(1)))

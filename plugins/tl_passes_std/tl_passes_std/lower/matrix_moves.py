@@ -38,7 +38,7 @@ def with_matrix_moves(
         return before, body, after
 
     def staged(tile: Var, indices: Sequence[Expr], stores: bool) -> Var | None:
-        if scope_of(tile) != Scope.SHARED or (stores and layout.replication > 1):
+        if scope_of(tile) != Scope.SHARED or (layout.replication > 1 and tile.same_as(body.buffer)):
             return None
         if (found := _match(nest, tile, indices, stores, team, lowering, uniformity)) is None:
             return None

@@ -79,7 +79,7 @@ def lower_parallel(
     loops = counted(
         "batch", vectors // batch, one_batch, kind, span=nest.span, **({} if unrolled else {"rolled": True})
     )
-    return sequence([*before, loops if everyone or before or after else when(first, loops, nest.span), *after])
+    return sequence([*before, loops if everyone else when(first, loops, nest.span), *after])
 
 
 @dataclass(frozen=True)
