@@ -1,0 +1,56 @@
+"""Arithmetic: cases that the passes once got wrong."""
+
+import numpy as np
+import pytest
+
+import tl_core.language as T
+from tl_core.conformance.harness import integers, run, same
+
+
+def test_hashes_wrap(target):
+    @T.prim_func
+    def program(X: T.Tensor((128,), "int32"), Keys: T.Tensor((128,), "int32"), Y: T.Tensor((6, 128), "int32")):
+        with T.Kernel(1, threads=64):
+            held = T.alloc_fragment((128,), "int32")
+            T.copy(X, held)
+            for i in T.Parallel(128):
+                Y[0, i] = (i * 1103515245 + 12345) % 7
+                Y[1, i] = held[i * 1103515245 // 6 % 128]
+                Y[2, i] = X[(i * 3145728 + 2147483000) // 6 % 100]
+                Y[3, i] = X[Keys[i] * 3 % 3]
+                Y[4, i] = X[(Keys[i] & 0xFFFF) * 1103515245 >> 25]
+                Y[5, i] = X[T.cast(T.cast(i, "int64") * 747796405, "int32") % 99]
+
+    x, keys = np.arange(1, 129, dtype="int32"), integers(128, "int32", -(2**31), 2**31)
+    i, y = np.arange(128, dtype="int32"), np.zeros((6, 128), "int32")
+    run(target, program, x, keys, y)
+    top = (keys & 0xFFFF) * 1103515245 >> 25
+    same(y[0], (i * 1103515245 + 12345) % 7)
+    same(y[1], x[i * 1103515245 // 6 % 128])
+    same(y[2], x[(i * 3145728 + 2147483000) // 6 % 100])
+    same(y[3], x[keys * 3 % 3])
+    same(y[4], np.where(top >= 0, x[top], 0))
+    same(y[5], x[i * 747796405 % 99])
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fnuz", "float8_e5m2fnuz"])
+def test_a_float8_without_negative_zero_takes_negative_constants(target, dtype):
+    @T.prim_func
+    def program(Y: T.Tensor((32,), dtype)):
+        with T.Kernel(1, threads=32):
+            T.fill(Y, -1.5)
+
+    run(target, program, y := np.zeros(32, dtype))
+    same(y, -1.5)
+
+
+def test_narrow_and_wide_integers_share_their_maximum(target):
+    @T.prim_func
+    def program(X: T.Tensor((32,), "int8"), Y: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(32):
+                Y[i] = T.max(X[i], X[31 - i]) + T.max(i, 7)
+
+    x, y = integers(32, "int8", -99, 99), np.zeros(32, "int32")
+    run(target, program, x, y)
+    same(y, np.maximum(x, x[::-1]) + np.maximum(np.arange(32), 7))
