@@ -3,7 +3,7 @@
 from tl_core.backend.helper import Helper
 from tl_core.backend.printer import Spelling
 from tl_core.backend.printer.signatures import approximations, builtin
-from tl_cuda.ptx import CONSTRAINTS, asm, holes, operand
+from tl_cuda.ptx import CONSTRAINTS, asm, holes, identity, operand
 
 Table = dict[tuple[str, ...], Helper | Spelling]
 
@@ -47,8 +47,8 @@ def _clamps() -> Table:
     It does not look through an identity written as prmt; one written as lop3 can crash it. Code for sm_80 needs this
     too, as its PTX runs there.
     """
-    identity = asm("prmt.b32 %0, %1, 0, 0x3210;", operand("r", "a"), outputs=[operand("=r", "d")], pure=True)
-    unfused = Helper.function("tl_unfused", "i32", "i32 a", f"i32 d;\n{identity}\nreturn d;", "unchanged")
+    move = asm(identity("%0", "%1"), operand("r", "a"), outputs=[operand("=r", "d")], pure=True)
+    unfused = Helper.function("tl_unfused", "i32", "i32 a", f"i32 d;\n{move}\nreturn d;", "unchanged")
     return {
         (name, "int32"): Helper.function(
             f"tl_{name}_i32", "i32", "i32 a, i32 b", f"return tl_unfused(a {sign} b ? a : b);", needs=(unfused,)

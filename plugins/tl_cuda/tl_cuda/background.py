@@ -8,7 +8,7 @@ from tl_core.ir import ops, thread_ops
 from tl_core.ir.dtypes import dtype_of, itemsize
 from tl_core.ir.nodes import extents_of
 from tl_core.ir.op import attrs_of
-from tl_cuda.ptx import SHARED_ADDRESS, asm, holes, operand, shared
+from tl_cuda.ptx import SHARED_ADDRESS, asm, holes, identity, operand, shared
 from tl_cuda.synchronization import Table
 
 TENSOR_MAP = Helper("tl_tensor_map", "struct alignas(64) tl_tensor_map { u64 opaque[16]; };")
@@ -78,8 +78,8 @@ def _pin(call: Call) -> Helper:
     # The constraint is that of the instruction that owns the register, or the toolchain would add a move.
     held, constraint = ("f32", "+f") if dtype_of(call.args[0].source) == "float32" else ("u32", "+r")
     # In a loop with two wgmmas, ptxas 13.0 reuses the registers of an operand that the next step still needs, unless
-    # the loop also writes them. This permutation changes nothing.
-    name, text = ("keep", "prmt.b32 %0, %0, 0, 0x3210;") if "kept" in attrs_of(call) else ("pin", "")
+    # the loop also writes them.
+    name, text = ("keep", identity("%0", "%0")) if "kept" in attrs_of(call) else ("pin", "")
     body = asm(text, outputs=[operand(constraint, f"*({held}*)word")])
     return Helper.function(f"tl_{name}_{held}", "void", "void* word", body, "nothing")
 

@@ -10,6 +10,7 @@ from tl_core.ir.dtypes import bits, dtype_of, itemsize
 from tl_core.ir.layouts import Layout, SharedLayout
 from tl_core.ir.thread_ops import INSTRUCTION
 from tl_cuda.dialect import SHARED_ADDRESS
+from tl_cuda.ptx import identity
 
 _PTX_TYPES = {
     "float16": "f16",
@@ -26,7 +27,7 @@ _ACCUMULATORS = {"float32": ("f32", "float", "f"), "int32": ("s32", "i32", "r"),
 # ptxas 13.0 folds a conditional clear into the 16-row float64 mma, and then loses the lower eight rows of the sums.
 # It cannot once a word of them has passed through this identity.
 _UNCONDITIONAL = (
-    'asm("{ .reg .b32 l, h; mov.b64 {l,h}, %0; prmt.b32 l, l, 0, 0x3210; mov.b64 %0, {l,h}; }" : "+d"(c[0]));\n'
+    'asm("{ .reg .b32 l, h; mov.b64 {l,h}, %0; ' + identity("l", "l") + ' mov.b64 %0, {l,h}; }" : "+d"(c[0]));\n'
 )
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 _WIDE_PAIRS = [(dtype, dtype, "float32") for dtype in ("float16", "bfloat16", "float32")]

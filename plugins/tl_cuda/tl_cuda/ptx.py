@@ -32,5 +32,10 @@ def asm(text: str, *inputs: str, outputs: Sequence[str] = (), pure: bool = False
     return f"asm({joined});" if pure else f"asm volatile({joined});"
 
 
+def identity(to: str, source: str) -> str:
+    """A move that ptxas does not look through, for keeping it from an optimisation that it gets wrong."""
+    return f"prmt.b32 {to}, {source}, 0, 0x3210;"
+
+
 def holes(first: int, count: int) -> str:
     return ", ".join(f"%{first + index}" for index in range(count))

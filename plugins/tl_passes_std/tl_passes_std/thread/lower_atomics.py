@@ -20,18 +20,10 @@ from tl_core.ir.dtypes import bits, dtype_of, split_lanes, with_lanes
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import const, extents_of, region, rewrite, scope_of, sequence, starts_of, when
 from tl_core.pipeline import Context
+from tl_passes_std.common.folds import FOLDS
 from tl_passes_std.common.tree import Cell
 
-_COMBINE = {
-    "add": tirx.Add,
-    "max": tirx.Max,
-    "min": tirx.Min,
-    "and": tirx.BitwiseAnd,
-    "or": tirx.BitwiseOr,
-    "xor": tirx.BitwiseXor,
-    "exchange": lambda _, value: value,
-    "store": lambda _, value: value,
-}
+_COMBINE = {**FOLDS, "exchange": lambda _, value: value, "store": lambda _, value: value}
 _ON_BITS = ("load", "store", "exchange", "and", "or", "xor")
 """These treat every dtype alike, and several elements as one wider word."""
 
