@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 FAST_MATH = {"tl.enable_fast_math": True}
@@ -26,6 +27,8 @@ class Case:
     """Candidates, as "module.function". The fastest right one counts."""
     triton: list[Call] = field(default_factory=list)
     """Candidates in triton_peers.py."""
+    library: bool = True
+    """Whether the job has a PyTorch call to time."""
     by_hand: tuple[tuple[int, ...], int] | None = None
     """The grid and threads of the kernel in by_hand.cu that has the case's name."""
     options: dict[str, Any] = field(default_factory=dict)
@@ -120,6 +123,10 @@ def histogram(n: int, bins: int, skew: str = "uniform") -> Case:
     return Case(Call("histogram", (n, bins, skew)), [Call("programs.histogram", (n, bins))])
 
 
+def example(name: str, options: dict[str, Any]) -> Case:
+    return Case(Call("example", (name,)), [Call("more_programs.example", (name,))], library=False, options=options)
+
+
 CORE = {
     "gemm_1024": gemm(1024, 1024, 1024),
     "gemm_4096": gemm(4096, 4096, 4096),
@@ -198,6 +205,10 @@ _ATOMICS = {
 }
 SKEWS = {name: replace(case, without="atomic-reduce") for name, case in (_VIEWS | _ATOMICS).items()}
 
+_EXAMPLES = sorted({path.stem for path in Path(__file__).parents[1].glob("examples/*.py")} - {"common", "demo"})
+_WITH_FAST_MATH = {"attention", "attention_backward", "gemm_epilogue", "mla_decode", "paged_decode", "varlen_attention"}
+EXAMPLES = {f"example_{name}": example(name, FAST_MATH if name in _WITH_FAST_MATH else {}) for name in _EXAMPLES}
+
 LAUNCH = {
     "launch": replace(plain("add", 1024), triton=[Call("add")]),
     "launch_gemm": Case(Call("gemm", (64, 128, 64)), _tiled("programs.gemm", (64, 128, 64), GEMM_TILINGS[2:])),
@@ -207,5 +218,5 @@ LAUNCH = {
 FLOOR = {"copy": Case(Call("copy", (8192, 8192)), [])}
 """A plain copy of the bytes that softmax, transpose and scale_view move."""
 
-GROUPS = {"launch": LAUNCH, "core": CORE, "floor": FLOOR, "added": ADDED, "skews": SKEWS}
+GROUPS = {"launch": LAUNCH, "core": CORE, "floor": FLOOR, "added": ADDED, "skews": SKEWS, "examples": EXAMPLES}
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}

@@ -1,9 +1,14 @@
 """What each case computes: its tensors, its right answer, and the PyTorch call that does the same."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -24,10 +29,12 @@ class Job:
     tolerance: float = 1e-2
     """On ‖out − expected‖ / ‖expected‖, for each output."""
     flops: float = 0
+    scratch: Sequence[Tensor] = ()
+    """Arguments after the outputs, which are neither reset nor checked."""
 
     @property
     def tensors(self) -> list[Tensor]:
-        return self.inputs + self.outputs
+        return [*self.inputs, *self.outputs, *self.scratch]
 
     @cached_property
     def expected(self) -> tuple[Tensor, ...]:
@@ -210,3 +217,24 @@ def reduce_columns(op: str, m: int, n: int, dtype: str = "float32") -> Job:
 def histogram(n: int, bins: int, skew: str) -> Job:
     x, count = indices(n, bins, skew), empty(bins, dtype="int32")
     return Job([x], [count], lambda: torch.bincount(x, minlength=bins), lambda: torch.histc(x, bins, 0, bins), 0, 0)
+
+
+@cache
+def example(name: str, size: str = "realistic") -> Job:
+    """An example's own tensors, and its own reference with PyTorch in NumPy's place. They are slow to make."""
+    from benchmarks.more_programs import example_module
+
+    def to_torch(array: np.ndarray) -> Tensor:
+        raw = torch.from_numpy(np.ascontiguousarray(array).view("uint8"))
+        return raw.to(DEVICE, copy=True).view(getattr(torch, array.dtype.name))
+
+    module = example_module(name)
+    arrays = module.EXAMPLE.tensors(np.random.default_rng(0), **getattr(module.EXAMPLE, size))
+    inputs, written = ([*map(to_torch, part)] for part in arrays)
+    with torch.device(DEVICE), ExitStack() as patches:
+        for path in Path(module.__file__).parent.glob("*.py"):
+            if path.stem in sys.modules:
+                patches.enter_context(mock.patch.object(sys.modules[path.stem], "np", torch, create=True))
+        expected = tuple(module.EXAMPLE.reference(*(x.float() if x.is_floating_point() else x for x in inputs)))
+    outputs, scratch = written[: len(expected)], written[len(expected) :]
+    return Job(inputs, outputs, lambda: expected, library=lambda: None, start=0, scratch=scratch)

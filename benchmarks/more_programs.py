@@ -7,12 +7,18 @@ from pathlib import Path
 from benchmarks.programs import T
 
 
-def example(name, *args, **keywords):
-    """The program in examples/<name>.py, with its imports of tl_core turned to whichever system T belongs to."""
+def example_module(name):
+    """examples/<name>.py, with its imports of tl_core turned to whichever system T belongs to."""
     sys.modules["tl_core"], sys.modules["tl_core.language"] = sys.modules[T.__name__.partition(".")[0]], T
     if (folder := str(Path(__file__).parent.parent / "examples")) not in sys.path:
         sys.path.append(folder)
-    return getattr(importlib.import_module(name), name)(*args, **keywords)
+    return importlib.import_module(name)
+
+
+def example(name, *args, **keywords):
+    """At the example's realistic size, unless one is given."""
+    record = example_module(name).EXAMPLE
+    return record.program(*args, **keywords) if args else record.program(**record.realistic)
 
 
 def gemm(m, n, k, dtype, out_dtype, transposed="", tile=(128, 256, 64), stages=3, threads=256):

@@ -41,7 +41,7 @@ class Plan:
     def _entries(self, name: str) -> list[Entry]:
         case = CASES[name]
         by_hand = [Call(name, case.by_hand)] if case.by_hand else []
-        others = {"triton": case.triton, "library": [Call("library")], "by_hand": by_hand}
+        others = {"triton": case.triton, "library": [Call("library")] if case.library else [], "by_hand": by_hand}
         candidates = others.get(self.system, case.programs)[: 1 if self.cold else None]
         if not candidates:
             return []

@@ -16,6 +16,7 @@ TITLES = {
     "floor": "A plain copy, µs",
     "added": "More shapes and dtypes, µs",
     "skews": "Views and atomics at other sizes and skews, µs",
+    "examples": "The examples at their realistic sizes, µs",
     "cold": "Cold compile, seconds",
 }
 _MARKS = {
@@ -99,6 +100,7 @@ def _summary(results: Results) -> str:
         ("More shapes and dtypes against TileLang", "tilelang", GROUPS["added"], False),
         ("Other sizes and skews against TileLang", "tilelang", GROUPS["skews"], False),
         ("`atomic-reduce` on against off", "tl_core without atomic-reduce", GROUPS["skews"], False),
+        ("Examples against TileLang", "tilelang", GROUPS["examples"], False),
         ("Cold compile against TileLang", "tilelang", CORE, True),
         ("Cold compile of `gemm_4096` against Triton", "triton", ["gemm_4096"], True),
         ("Launch against TileLang", "tilelang", ["launch"], False),

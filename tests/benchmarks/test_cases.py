@@ -7,7 +7,7 @@ from benchmarks import cases
 
 torch = pytest.importorskip("torch")
 
-from benchmarks import compiling, jobs, timing  # noqa: E402
+from benchmarks import compiling, jobs, more_programs, timing  # noqa: E402
 
 SHAPE = (136, 272, 288)
 SMALL = {
@@ -60,3 +60,12 @@ def test_a_wrong_or_unwritten_output_fails_the_check():
     assert timing.error(job, lambda: write(1)) == 0
     assert timing.error(job, lambda: write(1.5)) == pytest.approx(0.5)
     assert not timing.error(job, lambda: job.outputs[0].copy_(values)) <= job.tolerance
+
+
+@pytest.mark.parametrize("case", cases.EXAMPLES.values(), ids=cases.EXAMPLES)
+def test_an_example_agrees_with_its_reference_in_pytorch(case):
+    (name,) = case.job.args
+    record, job = more_programs.example_module(name).EXAMPLE, jobs.example(name, "small")
+    assert record.fast_math == (case.options == cases.FAST_MATH)
+    kernel = record.compile(record.small, "cpu")
+    assert timing.error(job, lambda: kernel(*job.tensors)) <= job.tolerance
