@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from tl_cuda import clamps, nvrtc
 
 import tl_core
 import tl_core.language as T
@@ -9,27 +10,59 @@ from tl_core.conformance.harness import integers, run, same
 from tl_core.testing.passes import assert_ir, run_pass
 
 
-def clamp_then_compare():
+@T.macro
+def by_branches(x, top):
+    held = T.alloc_var("int32", init=x)
+    if held > top:
+        held = top
+    if held < 0:
+        held = 0
+    return held
+
+
+CLAMPS = {
+    "min and max": lambda x, top: T.max(T.min(x, top), 0),
+    "selections": lambda x, top: T.if_then_else((low := T.if_then_else(x < top, x, top)) < 0, 0, low),
+    "branches": by_branches,
+}
+
+
+def clamp_then_compare(clamp):
     @T.prim_func
     def kernel(X: T.Tensor((64,), "int32"), Y: T.Tensor((64,), "int32"), top: T.int32):
         with T.Kernel(1, threads=64):
             me = T.get_thread_binding()
-            held = T.max(T.min(X[me], top), 0)
+            held = clamp(X[me], top)
             if held != top:
                 Y[me] = held
 
     return kernel
 
 
-def test_a_clamped_integer_compared_with_its_bound(target):
+@pytest.mark.parametrize("clamp", CLAMPS.values(), ids=CLAMPS)
+def test_a_clamped_integer_compared_with_its_bound(target, clamp):
     x, y = np.arange(-32, 32, dtype="int32"), np.full(64, -1, "int32")
-    run(target, clamp_then_compare(), x, y, 5)
+    run(target, clamp_then_compare(clamp), x, y, 5)
     same(y, np.where(x < 5, x.clip(0), -1))
 
 
-def test_ptxas_cannot_fuse_that_clamp():
-    assembly = tl_core.compile(clamp_then_compare(), target="cuda:sm_90").get_assembly()
-    assert assembly.index("min.s32") < assembly.index("prmt.b32") < assembly.index("max.s32")
+@pytest.mark.parametrize("clamp", CLAMPS.values(), ids=CLAMPS)
+def test_a_cubin_that_fuses_that_clamp_gives_way_to_ptx(clamp):
+    image = tl_core.compile(clamp_then_compare(clamp), target="cuda:sm_90").binary
+    if nvrtc.identity().startswith("NVRTC 13.0"):
+        assert image.index(b"min.s32") < image.index(b"max.s32") < image.index(b"prmt.b32") < image.index(b"setp")
+    else:
+        assert b"prmt.b32" in image or not clamps.are_fused(image)
+
+
+@pytest.mark.parametrize("clamp", [T.min, T.max, lambda x, top: T.clamp(x, 0, top - 1)])
+def test_other_clamps_keep_their_cubin(clamp):
+    assert tl_core.compile(clamp_then_compare(clamp), target="cuda:sm_90").binary.startswith(b"\x7fELF")
+
+
+def test_ptx_for_the_driver_keeps_clamps_apart():
+    ptx = tl_core.compile(clamp_then_compare(by_branches), target="cuda:sm_80").get_assembly()
+    assert (ptx.count("prmt"), clamps.kept_apart(ptx).count(b"prmt")) == (0, 1)
 
 
 def test_a_branch_on_a_clamp_that_all_threads_share(target):

@@ -3,7 +3,7 @@
 from tl_core.backend.helper import Helper
 from tl_core.backend.printer import Spelling
 from tl_core.backend.printer.signatures import approximations, builtin
-from tl_cuda.ptx import CONSTRAINTS, asm, holes, identity, operand
+from tl_cuda.ptx import CONSTRAINTS, asm, holes, operand
 
 Table = dict[tuple[str, ...], Helper | Spelling]
 
@@ -38,23 +38,7 @@ def operations(hopper: bool) -> Table:
     for name, arity in (("add", 2), ("sub", 2), ("mul", 2), ("div", 2), ("sqrt", 1)):
         for dtype, letter in (("float32", "f"), ("float64", "d")):
             table[f"ieee_{name}", dtype] = builtin(f"ieee_{name}", dtype, f"__{letter}{name}_rn", arity)
-    return table | _clamps() | _halves(hopper) | _conversions(hopper)
-
-
-def _clamps() -> Table:
-    """For sm_90, ptxas 13.0 fuses max(min(a, b), 0) with a later comparison of the result, and gets that wrong.
-
-    It does not look through an identity written as prmt; one written as lop3 can crash it. Code for sm_80 needs this
-    too, as its PTX runs there.
-    """
-    move = asm(identity("%0", "%1"), operand("r", "a"), outputs=[operand("=r", "d")], pure=True)
-    unfused = Helper.function("tl_unfused", "i32", "i32 a", f"i32 d;\n{move}\nreturn d;", "unchanged")
-    return {
-        (name, "int32"): Helper.function(
-            f"tl_{name}_i32", "i32", "i32 a, i32 b", f"return tl_unfused(a {sign} b ? a : b);", needs=(unfused,)
-        )
-        for name, sign in (("min", "<"), ("max", ">"))
-    }
+    return table | _halves(hopper) | _conversions(hopper)
 
 
 def _halves(hopper: bool) -> Table:

@@ -9,6 +9,7 @@ from cuda.bindings import driver as cu
 from tl_core.backend.backend import Binary, Driver, EntryPoints
 from tl_core.errors import DeviceError
 from tl_core.ir.dtypes import bits
+from tl_cuda import clamps
 
 _API_VERSION = 12000
 """Of the entry points: the native launcher calls them with the arguments that they had in CUDA 12.0."""
@@ -96,7 +97,7 @@ class CudaDriver(Driver):
                 'Compile for the target "cuda", which follows the GPU.'
             )
         # A cubin runs within its major version. For a later one, the driver compiles the PTX.
-        image = binary.image if present // 10 == built // 10 else binary.assembly.encode() + b"\0"
+        image = binary.image if present // 10 == built // 10 else clamps.kept_apart(binary.assembly)
         return int(_call(cu.cuModuleLoadData, image))
 
     def unload(self, module: int) -> None:

@@ -48,11 +48,11 @@ def _rounding(dtype: str) -> str:
     keeps_sign = "code == 0 ? 0 : " if _pattern(-0.0, dtype) == 0 else ""
     return (
         f"const u32 sign = (bits >> 31) << {width - 1};\n"
-        f"if (size > {_INFINITY}) return {_pattern(np.nan, dtype):#x}u | sign;\n"
         f"const u32 code = size < {rebias + (1 << 23):#x}u\n"
         f"    ? __builtin_bit_cast(u32, {_float('size')} + {_float(anchor)}) - {anchor}\n"
         f"    : (size - {rebias:#x}u + {(1 << (dropped - 1)) - 1:#x}u + ((size >> {dropped}) & 1)) >> {dropped};\n"
-        f"return {keeps_sign}sign | (code < {top:#x}u ? code : {top:#x}u);"
+        f"const u32 number = {keeps_sign}sign | (code < {top:#x}u ? code : {top:#x}u);\n"
+        f"return size > {_INFINITY} ? {_pattern(np.nan, dtype):#x}u | sign : number;"
     )
 
 
@@ -66,14 +66,16 @@ def to_float32(dtype: str) -> Helper:
         info, width = ml_dtypes.finfo(dtype), bits(dtype)
         sign_bit, top = 1 << (width - 1), _pattern(float(info.max), dtype)
         body = f"const u32 size = x & {sign_bit - 1:#x}u, sign = u32(x >> {width - 1}) << 31;\n"
-        if width > 4 and _pattern(-0.0, dtype) == 0:
-            body += f"if (x == {sign_bit:#x}) return {_float('0x7fc00000u')};\n"
-        if np.isinf(np.array(np.inf).astype(dtype)):
-            body += f"if (size == {top + 1:#x}) return {_float(f'sign | {_INFINITY}')};\n"
-        if top + 1 < sign_bit:
-            body += f"if (size > {top:#x}) return {_float('sign | 0x7fc00000u')};\n"
         # The fields in a float32's places differ from the value only by the bias, subnormals included.
-        body += f"return {_float(f'sign | (size << {23 - info.nmant})')} * 0x1p{126 + info.minexp}f;"
+        body += f"f32 value = {_float(f'sign | (size << {23 - info.nmant})')} * 0x1p{126 + info.minexp}f;\n"
+        if top + 1 < sign_bit:
+            # Selections, not early returns: a branch for each element takes the toolchain far longer.
+            body += f"value = size > {top:#x} ? {_float('sign | 0x7fc00000u')} : value;\n"
+        if np.isinf(np.array(np.inf).astype(dtype)):
+            body += f"value = size == {top + 1:#x} ? {_float(f'sign | {_INFINITY}')} : value;\n"
+        if width > 4 and _pattern(-0.0, dtype) == 0:
+            body += f"value = x == {sign_bit:#x} ? {_float('0x7fc00000u')} : value;\n"
+        body += "return value;"
     return Helper.function(f"tl_f32_from_{c_type(dtype)}", "f32", f"{c_type(dtype)} x", body)
 
 
