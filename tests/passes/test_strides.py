@@ -113,6 +113,62 @@ def test_a_long_copy_between_overlapping_tensors_reads_first(target, shift, adds
     same(memory, expected)
 
 
+def long_copy(dtype="int32"):
+    m, n = T.dynamic("m"), T.dynamic("n")
+
+    def matrix(name, dtype):
+        return T.StridedTensor((m, n), (T.dynamic(f"{name}_row"), T.dynamic(f"{name}_column")), dtype)
+
+    @T.prim_func
+    def kernel(X: matrix("x", "int32"), Y: matrix("y", dtype)):
+        with T.Kernel(1, threads=256):
+            T.copy(X[0:m, 0:n], Y[0:m, 0:n])
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("source", "destination"),
+    [
+        (np.s_[:3, :9000], np.s_[1:, 5:9005]),
+        (np.s_[:0:-1, 9000:0:-1], np.s_[2::-1, 9005:5:-1]),
+        (np.s_[2::-1, 9005:5:-1], np.s_[:0:-1, 9000:0:-1]),
+        (np.s_[:1, :4000], np.s_[:1, 7999::-2]),
+    ],
+)
+def test_a_long_copy_between_overlapping_views_reads_first(target, source, destination):
+    memory = np.arange(40000, dtype="int32").reshape(4, -1)
+    expected = memory.copy()
+    expected[destination] = memory[source]
+    run(target, long_copy(), memory[source], memory[destination])
+    same(memory, expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "destination"),
+    [("int32", np.s_[:, :18000:2]), ("int32", np.s_[:, 9000:0:-1]), ("int64", np.s_[:, :9000])],
+)
+def test_a_long_copy_that_no_order_makes_right_is_stopped(dtype, destination):
+    memory = np.zeros((1, 20000), "int32")
+    with pytest.raises(tl_core.DeviceError, match="from X to Y, which share memory in different arrangements"):
+        run("sim:sm_90", long_copy(dtype), memory[:, :9000], memory.view(dtype)[destination])
+
+
+def test_a_long_copy_may_change_arrangement_where_only_other_parts_overlap(target):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def kernel(X: T.Tensor((20000,), "int32"), Y: T.Tensor((40000,), "int16"), Length: T.Tensor((n,), "int8")):
+        with T.Kernel(1, threads=256):
+            T.copy(X[0:n], Y[2 * n : 3 * n])
+
+    memory = np.arange(20000, dtype="int32")
+    expected = memory.copy()
+    expected.view("int16")[18000:27000] = memory[:9000]
+    run(target, kernel, memory, memory.view("int16"), np.zeros(9000, "int8"))
+    same(memory, expected)
+
+
 def test_a_hash_wraps_when_indices_are_wide(target):
     @T.prim_func
     def kernel(Keys: T.Tensor((64,), "int32"), Y: T.Tensor((3, 64), "int32"), _: T.StridedTensor((2**31 - 1,), (0,))):

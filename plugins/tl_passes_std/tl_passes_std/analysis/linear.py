@@ -11,6 +11,7 @@ from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.nodes import Index, cast, expr, find
 
 INDEX_DTYPES = ("int32", "int64")
+DIVISIONS = (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod)
 
 
 @dataclass

@@ -13,7 +13,7 @@ from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.ir.dtypes import dtype_of, finite_range, is_integer
 from tl_core.ir.nodes import find, is_buffer, rewrite, static, variables
-from tl_passes_std.analysis.linear import INDEX_DTYPES
+from tl_passes_std.analysis.linear import DIVISIONS, INDEX_DTYPES
 from tl_passes_std.common.marks import WRAPPED
 
 _SIZE = 2**20
@@ -22,7 +22,7 @@ _SIZE = 2**20
 LARGE = 2**24
 """No offset that a program adds to an index is a constant this large."""
 
-_DIVISIONS = (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod, tirx.RShift)
+_DIVISIONS = (*DIVISIONS, tirx.RShift)
 
 
 class _Range(NamedTuple):

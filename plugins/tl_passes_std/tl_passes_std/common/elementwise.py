@@ -12,6 +12,9 @@ from tl_core.ir.nodes import Index, cast, expr, extents_of, load, region, sequen
 from tl_core.ir.op import op_of
 from tl_passes_std.common.tree import Parallel, counted
 
+MASKED_LIMIT = 4096
+"""A loop of run-time size that cannot pass this many steps is run at that size, under a mask."""
+
 
 def span_of(part: TensorRegion) -> list[Index]:
     """A region's extents, without those of 1."""
@@ -38,9 +41,14 @@ def plus(start: Expr, step: Index) -> Expr:
     return cast(start, dtype) + cast(expr(step), dtype)
 
 
+def source_and_destination(call: Call) -> tuple[Any, TensorRegion]:
+    """The source may be one value."""
+    return (call.args[0], call.args[1]) if op_of(call) is ops.COPY else (call.args[1], call.args[0])
+
+
 def step_of(call: Call) -> tuple[list[Index], Callable[[Sequence[Index]], Stmt]]:
     """The extents of an op, and what it does at one position."""
-    source, destination = call.args[:2] if op_of(call) is ops.COPY else (call.args[1], call.args[0])
+    source, destination = source_and_destination(call)
     tile = destination.source
 
     def step(at: Sequence[Index]) -> Stmt:

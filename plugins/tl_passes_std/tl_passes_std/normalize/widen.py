@@ -24,10 +24,10 @@ from tl_core.ir.nodes import (
 from tl_core.ir.op import with_args
 from tl_passes_std.analysis.conditions import COMPARISONS
 from tl_passes_std.analysis.facts import is_arithmetic
+from tl_passes_std.analysis.linear import DIVISIONS
 from tl_passes_std.analysis.wrapping import LARGE
 
-_DIVISIONS = (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod)
-_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Min, tirx.Max, *_DIVISIONS)
+_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Min, tirx.Max, *DIVISIONS)
 
 
 class Widener:
@@ -64,7 +64,7 @@ class Widener:
     def _widen(self, value: Expr) -> Expr:
         if dtype_of(value) != "int32":
             return value
-        if isinstance(value, _DIVISIONS) and self._is_hash(value.a):
+        if isinstance(value, DIVISIONS) and self._is_hash(value.a):
             return cast(value, "int64")
         if isinstance(value, _ARITHMETIC):
             return type(value)(self._widen(value.a), self._widen(value.b))

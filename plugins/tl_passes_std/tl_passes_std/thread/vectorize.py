@@ -37,12 +37,11 @@ from tl_core.ir.op import Level, with_args
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.conditions import COMPARISONS, same_for_all, shortfall, throughout
 from tl_passes_std.analysis.facts import Facts, at
-from tl_passes_std.analysis.linear import Linear, mentions
+from tl_passes_std.analysis.linear import DIVISIONS, Linear, mentions
 from tl_passes_std.analysis.tables import power_of_two_in
 from tl_passes_std.common.tree import bodies, counted, fresh, map_bodies, stored_bits, walk
 
 _WIDEST = 32
-_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -274,7 +273,7 @@ class _Vectorizer:
 
 def _is_harmless(value: Expr) -> bool:
     """Whether it may be worked out in lanes that do not want it."""
-    divides = any(is_integer(dtype_of(node)) and not static(node.b) for node in find(value, _DIVISIONS))
+    divides = any(is_integer(dtype_of(node)) and not static(node.b) for node in find(value, DIVISIONS))
     return not divides and not find(value, TensorLoad)
 
 

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tvm import tirx
-from tvm.ir import Call, Expr, Span, TensorLoad, TensorRegion, Var
+from tvm.ir import Call, Expr, TensorLoad, Var
 from tvm.tirx import ForKind, PrimFunc, Stmt
 
-from tl_core.errors import CompileError
 from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of, itemsize
 from tl_core.ir.effects import effects_of
@@ -19,13 +18,10 @@ from tl_core.ir.nodes import (
     buffer,
     cast,
     const,
-    expr,
-    extents_of,
     find,
     is_whole,
     load,
     loop,
-    region,
     scope_of,
     sequence,
     shape_of,
@@ -37,22 +33,20 @@ from tl_core.ir.nodes import (
     when,
     whole,
 )
-from tl_core.ir.op import Op, op_of, with_args
+from tl_core.ir.op import Op, op_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.facts import at as fixed_at
 from tl_passes_std.analysis.linear import Linear
 from tl_passes_std.common import marks
-from tl_passes_std.common.elementwise import as_parallel, element, position_in_span, span_of
+from tl_passes_std.common.elementwise import MASKED_LIMIT, as_parallel, element, position_in_span, span_of
 from tl_passes_std.common.folds import FOLDS, Partial
 from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands, plan_of, runs_in_background
 from tl_passes_std.common.marks import Team
 from tl_passes_std.common.tree import Parallel, allocate, bodies, counted, is_parallel, map_teamwise, team_around, walk
+from tl_passes_std.tile.overlaps import expand_elementwise
 from tl_passes_std.tile.scan import expand_scan
 from tl_passes_std.tile.teams import by_team
-
-_MASKED_LIMIT = 4096
-"""A loop of run-time size that cannot pass this many steps is run at that size, under a mask."""
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -69,71 +63,6 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         launch, lambda stmt, team: _sized(Parallel.of(stmt), team, facts) if is_parallel(stmt) else None
     )
     return launch.into(func, body=sized)
-
-
-def _elementwise(call: Call, ctx: Context, facts: Facts) -> Stmt:
-    before, args = [], list(call.args)
-    source = int(op_of(call) is not ops.COPY)
-    value, destination = args[source], args[1 - source].source
-    if not isinstance(value, TensorRegion):
-        if find(value, TensorLoad):
-            args[source] = Var("value", value.ty)
-            before.append(tirx.Bind(args[source], value, call.span))
-    elif _may_alias(value.source, destination, ctx):
-        sizes = span_of(value)
-        room = [max(facts.bounds(size)[1], 1) for size in sizes]
-        unbounded = any(static(size) is None for size in sizes) and math.prod(room) > _MASKED_LIMIT
-        if unbounded:
-            return _in_pieces(call, room, lambda piece: _elementwise(piece, ctx, facts))
-        held = buffer(f"{value.source.name}_held", room or [1], dtype_of(value.source), Scope.FRAGMENT)
-        args[source] = region(held, [0] * len(room or [1]), sizes or [1])
-        before += [allocate(held, call.span), as_parallel(ops.COPY(value, args[source], span=call.span))]
-    # A barrier's arrivals come from this team, after the copy.
-    settle = ops.SYNC_THREADS.stmt(span=call.span) if len(args) == 3 else None
-    return sequence([*before, as_parallel(with_args(call, args[:2])), settle])
-
-
-def _comes_later(destination: TensorRegion, source: TensorRegion, span: Span) -> Expr:
-    if not source.source.same_as(destination.source):
-        corners = [region(part.source, starts_of(part)) for part in (source, destination)]
-        return tirx.LT(*(ops.ADDRESS(corner, dtype="int64") for corner in corners))
-    if [static(size) == 1 for size in extents_of(source)] != [static(size) == 1 for size in extents_of(destination)]:
-        problem = f"this copy of run-time size turns part of {source.source.name} onto other axes of the same tensor"
-        raise CompileError(problem, span, "Copy it through a tile of fixed size.")
-    later = const(False, "bool")
-    for a, b in reversed([*zip(starts_of(source), starts_of(destination))]):
-        a, b = cast(a, "int64"), cast(b, "int64")
-        later = tirx.Or(a < b, tirx.And(tirx.EQ(a, b), later))
-    return later
-
-
-def _in_pieces(copy: Call, room: list[int], expand: Callable[[Call], Stmt]) -> Stmt:
-    """A long copy that may overlap itself, as `memmove` does it: from the end, if the destination comes later."""
-    source, destination = copy.args[:2] if op_of(copy) is ops.COPY else (copy.args[1], copy.args[0])
-    backward = _comes_later(destination, source, copy.span)
-    sizes, direction = span_of(source), Var("backward", "bool")
-    cut = max(axis for axis in range(len(room)) if math.prod(room[axis:]) > _MASKED_LIMIT)
-    steps = [*[1] * cut, _MASKED_LIMIT // math.prod(room[cut + 1 :])]
-
-    def pieces(corner: list[Expr]) -> Stmt:
-        if (axis := len(corner)) <= cut:
-            count = (expr(sizes[axis]) + (steps[axis] - 1)) // steps[axis]
-            number = Var("piece", count.ty)
-            start = ops.IF_THEN_ELSE(direction, count - 1 - number, number, dtype=dtype_of(count)) * steps[axis]
-            return loop(number, count, pieces([*corner, start]), span=copy.span)
-        extents = [*[1] * cut, tirx.min(sizes[cut] - corner[cut], steps[cut]), *sizes[cut + 1 :]]
-        parts = []
-        for part in copy.args[:2]:
-            remaining = iter(extents)
-            own = [1 if static(size) == 1 else next(remaining) for size in extents_of(part)]
-            parts.append(region(part.source, element(part, [*corner, *[0] * len(sizes)]), own))
-        return expand(with_args(copy, parts))
-
-    return sequence([tirx.Bind(direction, backward, copy.span), pieces([])])
-
-
-def _may_alias(a: Var, b: Var, ctx: Context) -> bool:
-    return a.same_as(b) or (ctx.variant.overlapping and scope_of(a) == scope_of(b) == Scope.GLOBAL)
 
 
 def _reduce(call: Call, ctx: Context, facts: Facts) -> Stmt:
@@ -221,9 +150,9 @@ def _multiply(gemm: Call, plan: GemmPlan, sides: tuple[Operand, Operand], step: 
 
 
 _RULES: dict[Op, Callable[[Call, Context, Facts], Stmt | None]] = {
-    ops.COPY: _elementwise,
-    ops.FILL: _elementwise,
-    ops.TILE_ATOMIC: _elementwise,
+    ops.COPY: expand_elementwise,
+    ops.FILL: expand_elementwise,
+    ops.TILE_ATOMIC: expand_elementwise,
     ops.REDUCE: _reduce,
     ops.GEMM: _gemm,
 }
@@ -279,7 +208,7 @@ def _fragment_limits(nest: Parallel, var: Var, facts: Facts) -> list[int]:
         for access in effects_of(certain).accesses
         if scope_of(access.buffer) == Scope.FRAGMENT and access.node not in lazy
         for size, index in zip(shape_of(access.buffer), access.node.indices)
-        if Linear.of(index).slope(var) == 1 and (low := facts.bounds(fixed_at(index, {var: 0}))[0]) >= -_MASKED_LIMIT
+        if Linear.of(index).slope(var) == 1 and (low := facts.bounds(fixed_at(index, {var: 0}))[0]) >= -MASKED_LIMIT
     ]
 
 
@@ -299,7 +228,7 @@ def _sized(nest: Parallel, team: Team, facts: Facts) -> Stmt:
         rooms = _fragment_limits(nest, var, facts)
         names[axis], most = Var(var.name, "int32"), min([facts.bounds(extent)[1], *rooms])
         index = cast(names[axis], dtype_of(var))
-        if not rooms and most > _MASKED_LIMIT:
+        if not rooms and most > MASKED_LIMIT:
             others = math.prod(size for size in extents if static(size) is not None)
             most = max(4 * team.size // others, 1) if axis == len(extents) - 1 or others < team.size else 1
             chunk = Var(f"{var.name}_chunk", var.ty)
