@@ -122,10 +122,33 @@ for i in range(4):
     if tx > 0:
         count = 1  # read and rebound
 
-kept = []
+nested = ([],)
 for i in T.serial(4):
-    kept.append(i + 1)
-I[0] = kept[0]  # `i` is used outside the block that made it
+    nested[0].append(i + 1)
+I[0] = nested[0][0]  # `i` is used outside the block that made it
+
+tiles = []
+for i in range(4):  # `tiles` is a Python list, which a device loop cannot change[\s\S]*list\(range
+    tiles.append(T.alloc_shared(4, "int32"))
+
+sizes = {"m": 1}
+if tx > 0:  # `sizes` is a Python dict, which a device `if` cannot change
+    sizes.update(m=2)
+
+steps = [1, 2]
+with T.ws(0):  # `steps` is a Python list, which a device condition cannot change
+    I[0] = steps.pop()
+
+with T.If(tx > 0):
+    I[tx] = 1  # would run whatever the condition is[\s\S]*T.Then
+
+with T.If(tx > 0):
+    I[tx] = 1
+    with T.Then():  # would run whatever the condition is
+        I[tx] = 2
+
+r = T.alloc_reducer(4, "float32")
+T.reducer_update(r, 1)  # takes one element
 
 kept = [0]
 if tx > 0:
@@ -245,6 +268,13 @@ def program(A: T.Tensor((4,), "int32")):  # launches no kernel
 @T.prim_func
 def program(A: T.Tensor((4,), "int32")):
     A[0] = 1  # must be inside `with T.Kernel
+
+import numpy
+table = numpy.zeros(4)
+@T.prim_func
+def program():
+    with T.Kernel(1):
+        table[0] = 1  # `table` is not a tensor of this program
 
 @T.prim_func
 def program(n: T.int32):

@@ -1,6 +1,7 @@
 """Operators and functions of single values, by value on every target."""
 
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -45,6 +46,10 @@ def test_float_functions(target):
         (lambda a, b: T.nearbyint(b), np.rint(y)),
         (lambda a, b: T.abs(b) - abs(-b) * 2, -abs(y)),
         (T.pow, x**y),
+        (
+            lambda a, b: T.power(T.fabs(b), 3) + T.rint(b) + T.ieee_mul(a, T.fast_rcp(a + 1)),
+            abs(y) ** 3 + np.rint(y) + x / (x + 1),
+        ),
         (lambda a, b: a**2 + 2**b, x**2 + 2**y),
         (T.atan2, np.arctan2(x, y)),
         (T.hypot, np.hypot(x, y)),
@@ -63,12 +68,30 @@ def test_float_functions(target):
     np.testing.assert_allclose(out, [expected for _, expected in cases], rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_ldexp_over_the_whole_range(target, dtype):
+    info = np.finfo(dtype)
+    span = info.maxexp - info.minexp + info.nmant
+    pairs = [(0, 9000), (np.inf, -9000), (1, 2**31 - 1), (-1, -(2**31)), (3, 0), (info.smallest_subnormal, span - 1)]
+    pairs += [(info.max, 1 - span), (info.smallest_subnormal * 11, -3), (-0.75, 5)]
+    x, exponents = np.array([x for x, _ in pairs], dtype), np.array([n for _, n in pairs], "int32")
+    out = elementwise(target, [T.ldexp, lambda a, b: T.ldexp(a, -3)], dtype, x, exponents)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(out, [np.ldexp(x, exponents), np.ldexp(x, -3)])
+
+
 def test_integer_operators(target):
     x, y = np.arange(-40, 40, 5, dtype="int32"), np.resize(np.array([3, -3, 7, -1, 2], "int32"), 16)
     cases = [
         (lambda a, b: a // b, x // y),
         (lambda a, b: a % b, x % y),
         (lambda a, b: T.floordiv(a, 8) * 100 + T.floormod(a, 8), x // 8 * 100 + x % 8),
+        (lambda a, b: divmod(a, b)[0] * 100 + divmod(9, b)[1], x // y * 100 + 9 % y),
+        (lambda a, b: T.Sub(T.Mul(a, 3), T.Min(T.FloorMod(a, 7), T.meta_var(b))), 3 * x - np.minimum(x % 7, y)),
+        *(
+            (lambda a, b, name=name: getattr(T, name.upper())(a // 5, b), getattr(operator, name)(x // 5, y))
+            for name in ("eq", "ne", "lt", "le", "gt", "ge")
+        ),
         (T.ceildiv, -(-x // y)),
         (lambda a, b: T.cdiv(a, 4) + T.align_up(a, 8) * 100, -(-x // 4) - (-x // 8) * 800),
         (T.truncdiv, np.trunc(x / y)),
@@ -155,6 +178,26 @@ def test_dtypes_in_every_spelling():
     assert {T.dtype(spelling) for spelling in spellings} == {"float32"}
     assert (T.half, T.float8_e4m3, T.dtype(int), T.dtype(np.bool_)) == ("float16", "float8_e4m3fn", "int32", "bool")
     assert (T.bfloat16.bits, T.int64.bytes, T.float4_e2m1fn.bits) == (16, 8, 4)
+
+
+def test_a_dtype_equals_its_other_spellings():
+    assert all(T.float32 == other for other in ("float", float, np.float32, np.dtype("float32")))
+    assert all(T.float32 != other for other in ("float16", int, np.float64, None))
+
+
+def test_each_name_of_a_dtype_casts_to_it(target):
+    names = {"char": "int8", "uchar": "uint8", "short": "int16", "int16": "int16", "ushort": "uint16", "int": "int32"}
+    names |= {"uint": "uint32", "long": "int64", "ulong": "uint64", "int4": "int4", "uint4": "uint4"}
+    x = np.array([-70001, -200, -9, 7, 300, 2**33 + 5], "int64")
+    out = elementwise(target, [lambda a, b, name=name: getattr(T, name)(a) for name in names], "float64", x)
+    np.testing.assert_array_equal(out, [x.astype(dtype).astype("float64") for dtype in names.values()])
+
+    names = {"double": "float64", "e4m3_float8": "float8_e4m3fn", "e5m2_float8": "float8_e5m2"}
+    names |= {"e4m3fnuz_float8": "float8_e4m3fnuz"}
+    names |= {name: name for name in ("float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu")}
+    x = np.array([0.001, 0.3, 1.1, 13.7, 200], "float32")
+    out = elementwise(target, [lambda a, b, name=name: getattr(T, name)(a) for name in names], "float64", x)
+    np.testing.assert_array_equal(out, [x.astype(dtype).astype("float64") for dtype in names.values()])
 
 
 def test_sizes_are_worked_out_in_python_integers():

@@ -70,6 +70,145 @@ def test_reductions_along_the_axes_of_a_block(target, threads):
     assert_array_equal(out, [np.broadcast_to(each, shape) for each in expected])
 
 
+def test_the_shape_of_a_launch(target):
+    @T.prim_func
+    def program(X: T.Tensor((8,), "int32"), Out: T.Tensor((2, 3, 8), "int32")):
+        with T.Kernel(3, 2, threads=(64, 4)):
+            x, y = T.get_block_bindings()
+            if T.get_thread_binding(0) == 1 and T.get_thread_binding(1) == 3:
+                Out[y, x, 0] = 10 * y + x
+                for column, sizes in [(1, T.get_block_extents()), (2, T.get_thread_extents())]:
+                    Out[y, x, column] = sum(size * 100**axis for axis, size in enumerate(sizes))
+                Out[y, x, 3] = T.get_thread_extent(1)
+                Out[y, x, 4] = 10 * T.get_warp_group_idx() + T.get_warp_idx_sync()
+                # These indices can only be 0. They are device values all the same, so -1 is outside the tensor.
+                zeros = T.get_block_binding(2), T.get_thread_binding(2), T.index_to_coordinates(x, (3, 1))[1]
+                for column, zero in enumerate(zeros, 5):
+                    Out[y, x, column] = X[zero - 1] + X[zero]
+
+    out = run(tl_core.compile(program, out_idx=-1, target=target), np.arange(1, 9, dtype="int32"))
+    assert_array_equal(out, [[[10 * y + x, 203, 10464, 4, 16, 1, 1, 1] for x in range(3)] for y in range(2)])
+
+
+def test_other_names_for_what_a_warp_does(target):
+    @T.prim_func
+    def program(X: T.Tensor((32,), "int32"), Out: T.Tensor((7, 32), "int64")):
+        with T.Kernel(1, threads=32):
+            me = T.get_thread_binding()
+            Out[0, me] = T.tvm_warp_shuffle(0xFFFFFFFF, X[me], 5, 32, 32)
+            Out[1, me] = T.tvm_warp_shuffle_up(0xFFFFFFFF, X[me], 2, 32, 32)
+            Out[2, me] = T.tvm_warp_shuffle_down(0xFFFFFFFF, X[me], 2, 32, 32)
+            Out[3, me] = T.warp_reduce_bitand(X[me])
+            Out[4, me] = T.warp_reduce_bitor(X[me])
+            Out[5, me] = T.ballot(me % 8 == 0)
+            Out[6, me] = T.match_any_sync(me < 4)
+
+    x = np.arange(32, dtype="int32") * 4 + 257
+    expected = [x[5], [*x[:2], *x[:-2]], [*x[2:], *x[-2:]], 257, 381, 0x01010101, [15] * 4 + [2**32 - 16] * 28]
+    out = run(tl_core.compile(program, out_idx=-1, target=target), x)
+    assert_array_equal(out, [np.broadcast_to(row, 32) for row in expected])
+
+
+def test_other_names_for_buffers_loops_and_macros(target):
+    @T.inline
+    def doubled(x: T.PrimExpr):
+        return 2 * x
+
+    @T.prim_func
+    def program(X: T.Buffer((4, 8), T.DType("int32")), Y: T.Tensor[np.int64(3), np.int64(4)]):
+        Totals = T.empty(np.int64(1), np.int64(4))
+        with T.Kernel(1, threads=32):
+            tile, total = T.alloc_buffer((4, 8), "int32", "shared.dyn"), T.alloc_buffer(4, "int32", "local.fragment")
+            T.copy(X, tile)
+            T.reduce(tile, total, "sum")
+            T.copy(total, Totals[0, :])
+            for row in T.parallel(4):
+                own = T.alloc_buffer(3, "int32", "local")
+                for k in T.Vectorized(3):
+                    own[k] = doubled(tile[row, k])
+                for k in T.Unroll(3):
+                    Y[k, row] = own[k]
+            for k in T.serial(4):
+                if k == 1:
+                    T.break_loop()
+                Y[0, k] = -1
+        return Totals
+
+    assert isinstance(program, T.PrimFunc)
+    x = integers((4, 8), "int32")
+    y, totals = run(tl_core.compile(program, out_idx=1, target=target), x)
+    assert_array_equal(y.ravel(), [-1, *(2 * x.T[:3]).ravel()[1:]])
+    assert_array_equal(totals, [x.sum(1)])
+
+
+def test_other_names_for_gemm_among_hints_that_do_nothing(target):
+    hints = "warpgroup_fence_operand warpgroup_arrive warpgroup_commit_batch tma_store_arrive tma_store_wait pdl_sync"
+    hints += " pdl_trigger no_set_max_nreg annotate_producer_reg_dealloc annotate_consumer_reg_alloc func_attr"
+    hints += " annotate_min_blocks_per_sm annotate_restrict_buffers annotate_l2_hit_ratio"
+
+    @T.prim_func
+    def program(Image: T.Tensor((1, 4, 4, 16), "float16"), Y: T.Tensor((16, 16), "float32")):
+        with T.Kernel(1, threads=32):
+            x, total = T.alloc_shared((16, 16), "float16"), T.alloc_fragment((16, 16), "float32")
+            T.c2d_im2col(Image, x, 0, 0, kernel=1, stride=1, dilation=1, pad=0)
+            T.gemm_v1(x, x, total, clear_accum=True)
+            for name in hints.split():
+                getattr(T, name)(total)
+            T.gemm_v2(x, x, total, transpose_B=True, wg_wait=-1)
+            T.warpgroup_wait(0)
+            T.copy(total, Y)
+
+    x = integers((16, 16), "float16")
+    assert_array_equal(run(tl_core.compile(program, out_idx=1, target=target), x.reshape(1, 4, 4, 16)), x @ (x + x.T))
+
+
+def test_imported_source_serves_each_later_launch():
+    @T.prim_func
+    def program(Out: T.Tensor((2,), "int32")):
+        T.import_source("__device__ inline int twice(int x) { return 2 * x; }")
+        T.import_source("__device__ inline void put(int* at, int x) { *at = x; }")
+        for launch in range(2):
+            with T.Kernel(1, threads=1):
+                value = T.call_pure_extern("int32", "twice", launch + 3)
+                T.call_extern(T.handle, "put", T.address_of(Out[launch]), value)
+
+    assert run(tl_core.compile(program, out_idx=0, target="sim:sm_90")).tolist() == [6, 8]
+
+
+def test_elements_as_operands_and_places(target):
+    @T.prim_func
+    def program(X: T.Tensor((8,), "int32"), Out: T.Tensor((3,), "int32")):
+        with T.Kernel(1, threads=32):
+            one, grid = T.alloc_reducer(1, "int32"), T.alloc_reducer((2, 2), "int32", "max")
+            T.reducer_init(one)
+            T.reducer_init(grid)
+            for i in T.Parallel(8):
+                T.reducer_update(one, X[i])
+                T.reducer_update(grid[1][0], X[i])
+            T.finalize_reducer(one, Out[0])
+            T.finalize_reducer(grid)
+            T.copy(grid[1, 0], Out[1])
+            first = X[0]
+            X[0] = 99
+            T.copy(first, Out[2])
+
+    assert run(tl_core.compile(program, out_idx=1, target=target), np.arange(1, 9, dtype="int32")).tolist() == [
+        36,
+        8,
+        1,
+    ]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "half", np.float16, np.dtype("float16")])
+def test_any_spelling_of_a_dtype_annotates_a_scalar(dtype):
+    @T.prim_func
+    def program(x: dtype, Out: T.Tensor((1,), "float32")):
+        with T.Kernel(1):
+            Out[0] = x
+
+    assert tl_core.compile(program, out_idx=1, target="cpu")(0.1)[0] == np.float32(np.float16(0.1))
+
+
 def test_lanes_find_their_equals(target):
     @T.prim_func
     def program(X: T.Tensor((64,), "int16"), Alike: T.Tensor((64,), "uint32")):
@@ -143,7 +282,7 @@ def test_barriers_by_number():
 def test_a_program_carries_its_own_options():
     @T.prim_func
     def program(X: T.Tensor((32,), "float32")):
-        T.annotate_pass_configs({tl_core.PassConfigKey.TL_ENABLE_FAST_MATH: True})
+        T.annotate_pass_configs({tl_core.PassConfigKey.TL_ENABLE_FAST_MATH: True, "tl.disable_passes": {"swizzle"}})
         T.annotate_compile_flags(["-lineinfo", "-Wno-deprecated-declarations", "--ptxas-options=-v,-O2"])
         with T.Kernel(1, threads=32):
             for i in T.Parallel(32):

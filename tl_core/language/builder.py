@@ -101,7 +101,7 @@ class Builder:
         self.parallel_indices: list[Var] = []
         """Of the open parallel loops."""
         self.conditions: list[Any] = []
-        """Of each open `T.If`."""
+        """Each open `T.If`."""
         self.reducers: list[Any] = []
         """Of each open `T.attr` that has one."""
         self.pass_configs: dict[str, Any] = {}

@@ -11,7 +11,7 @@ from tvm.tirx import Stmt
 
 from tl_core.ir import nodes, ops
 from tl_core.ir.nodes import Scope
-from tl_core.language.builder import Block, Kind, fault, in_function, in_kernel
+from tl_core.language.builder import Block, Kind, Moment, fault, in_function, in_kernel
 from tl_core.language.tiles import allocate
 from tl_core.language.values import (
     Value,
@@ -178,17 +178,36 @@ class If:
     def __enter__(self) -> None:
         builder = in_kernel("T.If")
         test = truth(self.condition)
-        builder.conditions.append(named(test, "condition") if isinstance(test, Value) else test)
+        self.test = named(test, "condition") if isinstance(test, Value) else test
+        self._block = builder.blocks[-1]
+        self._checked = len(self._block.items)
+        builder.conditions.append(self)
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, error: Any, *_: Any) -> None:
         in_kernel("T.If").conditions.pop()
+        if error is None:
+            self._require_only_arms()
+
+    def _require_only_arms(self) -> None:
+        if not all(isinstance(item, Moment | tirx.Bind) for item in self._block.items[self._checked :]):
+            raise fault(
+                "a statement directly inside T.If would run whatever the condition is",
+                "Put it under `with T.Then():` or `with T.Else():`, or write an `if`.",
+            )
+
+    @contextmanager
+    def arm(self, taken: bool) -> Iterator[None]:
+        self._require_only_arms()
+        with only_if(self.test == taken):
+            yield
+        self._checked = len(self._block.items)
 
 
 def _arm(what: str, taken: bool) -> Any:
     conditions = in_kernel(what).conditions
     if not conditions:
         raise fault(f"{what} must be inside `with T.If(...)`")
-    return only_if(conditions[-1] == taken)
+    return conditions[-1].arm(taken)
 
 
 def Then() -> Any:

@@ -76,6 +76,9 @@ def emit_copy(what: str, src: Any, dst: Any, barrier: Sequence[Any] = (), **attr
     source, destination = matched(what, src, dst)
     own = is_local(source, destination) or not (isinstance(src, Tile) or isinstance(dst, Tile))
     builder = in_kernel(what) if own else in_block(what)
+    if isinstance(src, Element) and not isinstance(dst, Tile):  # a name keeps the value that it was given
+        destination.write([], src)
+        return
     regions = None if own else (source.region(), destination.region())
     if regions is not None and all(region is not None for region in regions):
         builder.emit(ops.COPY.stmt(*regions, *barrier, span=builder.span, **attrs))

@@ -28,12 +28,20 @@ ALIASES = {
 }
 
 
-def dtype_name(given: Any) -> str:
-    """The IR's name for a string, a `T.` dtype, a NumPy or PyTorch dtype, or Python's int, float or bool."""
+def _spelt(given: Any) -> str:
     if isinstance(given, type) and issubclass(given, np.generic):
         given = np.dtype(given)
     name = given.__name__ if isinstance(given, type) else str(given).removeprefix("torch.")
-    name = ALIASES.get(name, name)
+    return ALIASES.get(name, name)
+
+
+def is_dtype(given: Any) -> bool:
+    return _spelt(given) in dtypes.SCALARS
+
+
+def dtype_name(given: Any) -> str:
+    """The IR's name for a string, a `T.` dtype, a NumPy or PyTorch dtype, or Python's int, float or bool."""
+    name = _spelt(given)
     if name in dtypes.SCALARS:
         return name
     if dtypes.split_lanes(name)[0] in dtypes.SCALARS:
@@ -57,8 +65,7 @@ class DType(str):
         return convert(float(value) if isinstance(value, str) else value, str(self))
 
     def __eq__(self, other: object) -> bool:
-        name = str(other).removeprefix("torch.")
-        return str(self) == ALIASES.get(name, name)
+        return str(self) == _spelt(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other

@@ -15,6 +15,7 @@ from tvm.ir import Span
 from tl_core.errors import CompileError
 from tl_core.language import checks
 from tl_core.language.builder import Builder, fault, in_function, span_at
+from tl_core.language.dtypes import DType, is_dtype
 from tl_core.language.parameters import Ref, parameter, variable_of
 from tl_core.language.tiles import Element, Tile, Variable
 from tl_core.language.tracer import Tracer
@@ -53,6 +54,15 @@ def parameter_names(tree: ast.FunctionDef) -> list[str]:
     return [node.arg for node in _parameter_nodes(tree)]
 
 
+def _evaluated(text: str, tracer: Tracer) -> Any:
+    try:
+        return eval(text, tracer.names)
+    except NameError:
+        if not is_dtype(text):
+            raise
+        return DType(text)
+
+
 def annotation_of(tracer: Tracer, function: FunctionType, name: str) -> Any:
     """A parameter's annotation, evaluated if Python left it as text. Errors from here on blame its line."""
     node = next(node for node in _parameter_nodes(tracer.tree) if node.arg == name)
@@ -60,7 +70,7 @@ def annotation_of(tracer: Tracer, function: FunctionType, name: str) -> Any:
     found = function.__annotations__.get(name)
     try:
         while type(found) is str:
-            found = eval(found, tracer.names)
+            found = _evaluated(found, tracer)
     except CompileError:
         raise
     except Exception as error:

@@ -1,5 +1,6 @@
 """`T.Kernel`, the indices of blocks and threads, and settings of a launch."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from tl_core.language.integers import unravel
 from tl_core.language.loops import Loop
 from tl_core.language.parameters import host_size
 from tl_core.language.tiles import sizes
-from tl_core.language.values import Value, static_int, to_ir
+from tl_core.language.values import Value, as_value, static_int, to_ir
 
 WARP_GROUP = 128
 
@@ -66,14 +67,15 @@ def thread_number() -> Value:
     return Value(_launch("the thread's index").thread)
 
 
-def _along(items: list[Any], dim: Any, missing: int) -> Any:
+def _along(items: list[Any], dim: Any, missing: Any) -> Any:
     axis = static_int(dim, "the axis", 0, 2)
     return items[axis] if axis < len(items) else missing
 
 
-def get_thread_bindings() -> list[Any]:
+def get_thread_bindings() -> list[Value]:
+    """An index that can only be 0 is a device value too, so that `A[index - 1]` does not count from the end."""
     shape = _launch("T.get_thread_binding").shape
-    return [*unravel(thread_number(), shape[::-1])[::-1], 0, 0][:3]
+    return [*map(as_value, [*unravel(thread_number(), shape[::-1])[::-1], 0, 0][:3])]
 
 
 def get_thread_binding(dim: int = 0) -> Any:
@@ -94,7 +96,7 @@ def get_block_bindings() -> list[Any]:
 
 
 def get_block_binding(dim: int = 0) -> Any:
-    return _along(get_block_bindings(), dim, 0)
+    return _along(get_block_bindings(), dim, as_value(0))
 
 
 def get_block_extents() -> list[Any]:
@@ -158,7 +160,8 @@ def import_source(source: str | None = None) -> None:
 def annotate_pass_configs(configs: Mapping[Any, Any]) -> None:
     """Options for this program. Those given to `compile` or `jit` come first."""
     named = {str(getattr(key, "value", key)): value for key, value in configs.items()}
-    in_function("T.annotate_pass_configs").pass_configs.update(named)
+    # The program carries them as JSON, which has no sets.
+    in_function("T.annotate_pass_configs").pass_configs.update(json.loads(json.dumps(named, default=sorted)))
 
 
 def annotate_compile_flags(flags: Any) -> None:

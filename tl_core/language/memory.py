@@ -1,5 +1,6 @@
 """Allocation."""
 
+from numbers import Integral
 from typing import Any
 
 from tl_core.ir.nodes import Scope
@@ -68,6 +69,6 @@ def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:
 
 def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
     """A tensor that each call allocates, and that the function may return."""
-    if len(shape) > 1 and not isinstance(shape[-1], int | Value):
+    if len(shape) > 1 and not isinstance(shape[-1], Integral | Value):
         shape, dtype = shape[:-1], shape[-1]
     return alloc_global(shape[0] if len(shape) == 1 else shape, dtype)

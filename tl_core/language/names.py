@@ -5,8 +5,8 @@ meaning afterwards, and reading such a name is an error rather than a guess.
 """
 
 from collections import ChainMap
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -44,6 +44,10 @@ def _on_device(value: Any) -> bool:
 
 def _same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
+
+
+def _contents(container: list[Any] | dict[Any, Any] | set[Any]) -> list[Any]:
+    return [*container, *(container.values() if isinstance(container, dict) else ())]
 
 
 class Names(dict[str, Any]):
@@ -85,6 +89,25 @@ class Names(dict[str, Any]):
         """What the name stands for, or None. This does not count as reading it."""
         binding = self.bindings.get(name)
         return None if binding is None else binding.value
+
+    @contextmanager
+    def unchanged_containers(self, block: str) -> Iterator[None]:
+        """Around a device block. Tracing would change a list once, however often the block runs."""
+        before = [
+            (name, binding.value, _contents(binding.value))
+            for name, binding in self.bindings.items()
+            if isinstance(binding.value, list | dict | set)
+        ]
+        span = in_function(block).span
+        yield
+        for name, container, old in before:
+            new = _contents(container)
+            if len(new) != len(old) or not all(map(_same, new, old)):
+                raise CompileError(
+                    f"`{name}` is a Python {type(container).__name__}, which {block} cannot change",
+                    span,
+                    "Keep the values in T.alloc_local. To loop in Python, write `for i in list(range(n))`.",
+                )
 
     def merge(self, block: str, before: Bindings, *outcomes: Bindings) -> None:
         """Leave a block that may end in any of the outcomes. A name survives if it can be only one Python value."""

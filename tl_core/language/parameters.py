@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from tvm.ir import Expr, PrimType, TensorLoad, Var
@@ -10,7 +11,7 @@ from tl_core.ir import nodes
 from tl_core.ir.dtypes import dtype_of, is_float, is_integer
 from tl_core.ir.nodes import Scope
 from tl_core.language.builder import fault, in_function
-from tl_core.language.dtypes import DType, dtype_name
+from tl_core.language.dtypes import dtype_name, is_dtype
 from tl_core.language.integers import Size
 from tl_core.language.tiles import Buffer, shape_text, sizes
 from tl_core.language.values import Value, index, symbol
@@ -92,7 +93,7 @@ class _Annotation:
         return TensorType(axes, None if dtype is None or dtype is Any else dtype_name(dtype), steps)
 
     def __getitem__(self, key: Any) -> Any:
-        whole_shape = not isinstance(key, tuple) or all(isinstance(size, int | Value) for size in key)
+        whole_shape = not isinstance(key, tuple) or all(isinstance(size, Integral | Value) for size in key)
         return self(key) if whole_shape else self(*key)
 
     def __or__(self, other: Any) -> "_Annotation":
@@ -132,7 +133,7 @@ def parameter(name: str, annotation: Any) -> Buffer | Value | ptr:
         pointer = ptr()
         pointer.name = name
         return pointer
-    if annotation is dynamic or isinstance(annotation, DType) or annotation in (int, float, bool):
+    if annotation is dynamic or is_dtype(annotation):
         return Value(symbol(name, "int32" if annotation is dynamic else dtype_name(annotation)))
     raise fault(
         f"the parameter {name} needs an annotation that gives its type",

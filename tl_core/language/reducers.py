@@ -12,11 +12,12 @@ from tl_core.ir.dtypes import dtype_of, is_float
 from tl_core.ir.nodes import Scope
 from tl_core.language.atomics import update
 from tl_core.language.builder import choice, fault, in_block, in_kernel
-from tl_core.language.copies import copy, fill
+from tl_core.language.copies import copy, fill, squeezed
 from tl_core.language.dtypes import dtype_name
 from tl_core.language.integers import Size
+from tl_core.language.pointers import pointer_to
 from tl_core.language.reductions import KINDS, identity
-from tl_core.language.tiles import Buffer, Element, allocate
+from tl_core.language.tiles import Buffer, Tile, allocate
 from tl_core.language.values import Value, as_value, constant, from_ir, negate, to_ir
 
 _NODES = {"add": tirx.Add, "max": tirx.Max, "min": tirx.Min, "and": tirx.BitwiseAnd, "or": tirx.BitwiseOr}
@@ -87,8 +88,12 @@ def reducer_init(reducer: Any, init: Any = None) -> None:
 
 
 def reducer_update(target: Any, value: Any) -> None:
-    reducer = _reducer(target.tile if isinstance(target, Element) else target, "T.reducer_update")
-    update(reducer.op, reducer, target.indices, [value], "relaxed", False)
+    """Combines one element of a reducer with a value."""
+    place = pointer_to(target, "T.reducer_update")
+    reducer = _reducer(place.tile.base, "T.reducer_update")
+    if isinstance(target, Tile) and squeezed(target).shape:
+        raise fault(f"T.reducer_update takes one element, not {target!r}", "Index it, in a T.Parallel loop.")
+    update(reducer.op, place.tile, place.indices, [value], "relaxed", False)
     reducer.finalized = False
 
 

@@ -193,11 +193,17 @@ fmul = ieee_mul
 
 
 def ldexp(x: Any, exponent: Any) -> Value:
-    """x * 2**exponent."""
-    value = as_value(x)
-    # Two factors, since 2**exponent alone may overflow where the product does not.
-    half, dtype = integer(exponent, "T.ldexp") // 2, "float64" if value.type == "float64" else "float32"
-    scaled = convert(value, dtype) * exp2(convert(half, dtype)) * exp2(convert(exponent - half, dtype))
+    """x * 2**exponent, rounded once."""
+    value, rest = as_value(x), values.index(exponent, "T.ldexp")
+    dtype, bias, fraction = ("float64", 1023, 52) if value.type == "float64" else ("float32", 127, 23)
+    # Three normal powers of two span the whole range. The largest comes last, so no earlier product is rounded.
+    factors = []
+    for _ in range(3):
+        step = clamp(rest, 1 - bias, bias)
+        if constant(step) != 0:
+            factors.append(values.reinterpreted(convert(step + bias, f"int{bits(dtype)}") << fraction, dtype))
+        rest = rest - step
+    scaled = reduce(operator.mul, reversed(factors), convert(value, dtype))
     return convert(scaled, value.type) if is_float(value.type) else scaled
 
 
@@ -225,4 +231,5 @@ shift_left, shift_right = operator.lshift, operator.rshift
 def index_to_coordinates(index: Any, shape: Any) -> list[Any]:
     """The row-major coordinates of a flat index."""
     first, *rest = unravel(operand(index), list(shape))
-    return [first % shape[0], *rest]
+    coordinates = [first % shape[0], *rest]
+    return coordinates if _on_host(index) else [*map(as_value, coordinates)]

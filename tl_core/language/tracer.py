@@ -215,14 +215,20 @@ class Tracer:
         if not isinstance(owner, Tile | Variable):
             if isinstance(owner, Value):
                 raise fault(f"{owner!r} is one value, and cannot be indexed", "Allocate it with T.alloc_local.")
-            self._check_unconditional(target)
+            self._check_unconditional(target, is_array=hasattr(owner, "__dlpack__"))
         owner[key] = value
 
-    def _check_unconditional(self, target: ast.expr) -> None:
+    def _check_unconditional(self, target: ast.expr, is_array: bool = False) -> None:
         """Tracing changes a Python object once, so the object must come from the same device block."""
         while isinstance(target, ast.Subscript | ast.Attribute):
             target = target.value
         binding, block = self.names.bindings.get(getattr(target, "id", "")), self.builder.blocks[-1]
+        if is_array and block.kind is not Kind.HOST and (binding is None or binding.block is self.builder.blocks[0]):
+            name = ast.unparse(target)
+            raise fault(
+                f"`{name}` is not a tensor of this program, so the kernel cannot write to it",
+                f"Make it a parameter, and declare it: `{name}: T.Tensor(shape, dtype)`.",
+            )
         if block.kind not in (Kind.HOST, Kind.KERNEL) and (binding is None or binding.block is not block):
             raise fault(
                 f"`{ast.unparse(target)}` is a Python object, which a device condition or loop cannot change",
@@ -237,7 +243,7 @@ class Tracer:
         arms, outcomes = [], []
         for body in (node.body, node.orelse):
             self.names.bindings = dict(before)
-            with builder.block(Kind.BRANCH) as block:
+            with self.names.unchanged_containers("a device `if`"), builder.block(Kind.BRANCH) as block:
                 self._body(body)
             arms.append(block.body())
             outcomes.append(self.names.bindings)
@@ -254,6 +260,8 @@ class Tracer:
                 if item.optional_vars is not None:
                     self._assign(item.optional_vars, entered, stores=False)
             opened = {block.kind for block in self.builder.blocks[depth:]}
+            if Kind.BRANCH in opened:
+                stack.enter_context(self.names.unchanged_containers("a device condition"))
             way_out = self._body(node.body)
         if opened:
             skipped = [] if opened == {Kind.KERNEL} else [before]
@@ -317,7 +325,8 @@ class Tracer:
         if node.orelse:
             raise fault("a device loop cannot have an `else`", "Keep a flag in a T.alloc_var.")
         self._loops.append(None)
-        self._body(node.body)
+        with self.names.unchanged_containers("a device loop"):
+            self._body(node.body)
         self._loops.pop()
 
     def _python_loop(self, node: ast.For | ast.While, steps: Iterator[None]) -> Exit | None:

@@ -103,6 +103,7 @@ class Value:
     __rshift__, __rrshift__ = _operator(lambda a, b: shift(tirx.RShift, a, b))
     __truediv__, __rtruediv__ = _operator(lambda a, b: divide(a, b))
     __pow__, __rpow__ = _operator(lambda a, b: power(a, b))
+    __divmod__, __rdivmod__ = _operator(lambda a, b: (binary(tirx.FloorDiv, a, b), binary(tirx.FloorMod, a, b)))
     __lt__, __le__, __gt__, __ge__ = (_node(node)[0] for node in (tirx.LT, tirx.LE, tirx.GT, tirx.GE))
     __eq__, __ne__ = _node(tirx.EQ)[0], _node(tirx.NE)[0]
     __hash__ = object.__hash__

@@ -125,6 +125,7 @@ def sync_warp(mask: Any = None) -> None:
 def match_any_sync(value: Any, mask: Any = None) -> Value:
     """A uint32 whose bit i tells whether lane i has the same bits in `value`."""
     item = as_value(value)
+    item = convert(item, "uint8") if item.type == "bool" else item
     word = named(reinterpret(item, f"uint{bits(item.type)}"), "matched")
     alike = convert(ballot_sync(True, mask), "uint32")
     for bit in range(bits(item.type)):
