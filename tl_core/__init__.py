@@ -30,7 +30,7 @@ _LAZY_NAMES = {
     "TensorSupplyType": "profiler",
     "do_bench": "profiler",
 }
-_LAZY_MODULES = ("autotuner", "intrinsics", "language", "layout", "profiler", "testing", "tir", "utils")
+_LAZY_MODULES = ("autotuner", "intrinsics", "language", "layout", "profiler", "testing", "tir", "trace", "utils")
 
 __all__ = [
     "ArgumentError",

@@ -5,6 +5,7 @@ from tvm import tirx
 import tl_core.language as T
 from tl_core import CompileError, ConfigError, PassConfigKey, pictures, trace
 from tl_core.ir import nodes
+from tl_core.ir.launch import Launch
 from tl_core.ir.layouts import Layout, SharedLayout, Swizzle
 from tl_core.pipeline import Pass, Phase
 from tl_core.testing.passes import assert_ir, run_pass
@@ -90,3 +91,13 @@ def test_a_shared_tile_is_labelled_with_its_banks():
 
     assert first_column(Swizzle()) == [0] * 8
     assert first_column(Swizzle(3, 3, 3)) == list(range(0, 32, 4))
+
+
+def test_a_trace_is_of_the_class_of_call_that_compile_builds():
+    @T.prim_func
+    def tall(X: T.Tensor((70000,), "float32")):
+        with T.Kernel(1, 70000) as (_, row):  # past the hardware's limit, so the grid is flattened
+            X[row] = 1
+
+    (func,) = trace.lower_for(tall, "cuda:sm_90", None).functions
+    assert [nodes.static(extent) for extent in Launch.of(func).grid] == [70000]

@@ -1,6 +1,9 @@
 """The profiler and the autotuner."""
 
+import functools
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -117,3 +120,44 @@ def test_dynamic_programs_are_tuned_on_the_inputs_given(programs, numbers):
     tuner.set_compile_args(out_idx=[1], target="cpu").set_profile_args(ref_prog=lambda x: x + x)
     with set_autotune_inputs(numbers(50)):
         assert tuner.run(**QUICK).config == {"factor": 2.0}
+
+
+@pytest.mark.parametrize("bind", [lambda k: lambda x: k * x, lambda k: functools.partial(lambda x, k: k * x, k=k)])
+def test_a_reference_with_other_captured_values_is_checked_again(bind):
+    def tune(factor):
+        jitted = tl_core.jit(repeated, out_idx=1, target="cpu")
+        return tl_core.autotune([{"repeats": 1}], ref_prog=bind(factor), **QUICK)(jitted)(8)
+
+    assert tune(2).config == {"repeats": 1}
+    with pytest.raises(tl_core.CompileError, match="differs from the reference"):
+        tune(3)
+
+
+def test_the_caller_compiles_for_a_worker_that_lacks_the_backend(numbers):
+    class Elsewhere(ThreadPoolExecutor):
+        def submit(self, function, program, target, *rest):
+            return super().submit(function, program, "not-installed", *rest)
+
+    with Elsewhere(1) as executor:
+        tuned = tl_core.autotune([{"repeats": 2}], executor=executor, **QUICK)
+        kernel = tuned(tl_core.jit(repeated, out_idx=1, target="cpu"))(8)
+    np.testing.assert_array_equal(kernel(numbers(8)), 2 * numbers(8))
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_made_up_inputs_have_the_declared_strides(library, monkeypatch):
+    pytest.importorskip(library)
+    if library == "numpy":
+        monkeypatch.delitem(sys.modules, "torch", raising=False)
+
+    @T.prim_func
+    def gather(X: T.StridedTensor((2, 3), (1, 4), "bfloat16"), Y: T.Tensor((2, 3), "float32")):
+        with T.Kernel(1):
+            T.copy(X, Y)
+
+    profiler = tl_core.compile(gather, out_idx=1, target="cpu").get_profiler()
+    (x,) = profiler._get_inputs()
+    assert type(x).__module__ == library and len(set(to_numpy(x).flat)) == 6
+    np.testing.assert_array_equal(to_numpy(profiler.run_once()), to_numpy(x))
+    with pytest.raises(tl_core.CompileError, match="allocates contiguous tensors, and 'X' has other strides"):
+        tl_core.compile(gather, out_idx=0, target="cpu")

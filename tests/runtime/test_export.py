@@ -84,3 +84,9 @@ def test_damaged_and_future_files_are_refused(tmp_path, monkeypatch):
         path.write_bytes(data)
         with pytest.raises(ValueError, match=f"kernel.tlk: .*{message}"):
             tl_core.load(path)
+
+
+def test_an_export_that_cannot_be_written_names_the_path(programs, tmp_path):
+    with pytest.raises(FileNotFoundError) as caught:
+        tl_core.compile(programs.scale(8), target="cuda:sm_90").export(tmp_path / "absent" / "scale.tlk")
+    assert caught.value.filename == str(tmp_path / "absent" / "scale.tlk")

@@ -1,4 +1,5 @@
 import dataclasses
+import weakref
 
 import numpy as np
 import pytest
@@ -110,3 +111,62 @@ def test_a_dataclass_is_told_apart_by_its_fields(programs, style):
     assert not np.signbit(scale(settings)(x))
     object.__setattr__(settings, "factor", -0.0)
     assert np.signbit(scale(settings)(x))
+
+
+def test_a_misspelt_keyword_of_compile_is_refused(eager, numbers):
+    with pytest.raises(tl_core.ArgumentError, match=r"no parameter or T.const 'tiles'. Did you mean 'tile'"):
+        eager.compile(numbers(2, 4), numbers(4), 1, tiles=2)
+
+
+def test_an_eager_function_may_take_arguments_by_position_only_and_lack_all_tensors(numbers):
+    def sevens(X=None, /, value=7):
+        X: T.Tensor((3,), "float32")
+        Y = T.empty((3,), "float32")
+        with T.Kernel(3, threads=1) as i:
+            Y[i] = value + (0 if X is None else X[i])
+        return Y
+
+    jitted = tl_core.jit(sevens, target="cpu")
+    assert [jitted().tolist(), jitted(numbers(3), value=1).tolist()] == [[7, 7, 7], [2, 3, 4]]
+    with pytest.raises(tl_core.ConfigError, match="cannot have out_idx"):
+        tl_core.jit(sevens, out_idx=-1)(numbers(3))
+
+
+def test_a_constant_comes_from_the_size_that_tells_it_exactly(numbers):
+    @tl_core.jit(target="cpu")
+    def count(Groups, Starts):
+        n = T.const("n")
+        Groups: T.Tensor((T.ceildiv(n, 4),), "float32")
+        Starts: T.Tensor((n + 1,), "float32")
+        with T.Kernel(1):
+            T.fill(Groups, n)
+
+    count(groups := numbers(3), numbers(11))
+    assert groups.tolist() == [10] * 3
+
+
+def test_a_tensor_that_is_not_declared_is_not_written(numbers):
+    @tl_core.jit(target="cpu")
+    def forgetful(X):
+        with T.Kernel(1):
+            X[0] = 7
+
+    with pytest.raises(tl_core.CompileError, match=r"declare it: `X: T.Tensor"):
+        forgetful(x := numbers(2))
+    assert x.tolist() == [1, 2]
+
+
+def test_an_eager_function_keeps_no_unrelated_local_alive(numbers):
+    def make():
+        weights = numbers(4)
+
+        @tl_core.jit(target="cpu")
+        def clear(X: T.Tensor((4,), "float32")):
+            with T.Kernel(1):
+                T.clear(X)
+
+        return clear, weakref.ref(weights)
+
+    clear, reference = make()
+    clear(x := numbers(4))
+    assert reference() is None and not x.any()

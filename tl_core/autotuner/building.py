@@ -9,8 +9,8 @@ from tvm_ffi.serialization import from_json_graph_str, to_json_graph_str
 from tl_core.errors import CompileError
 from tl_core.pipeline.tile_ops import tile_ops
 from tl_core.runtime import archive, cache
-from tl_core.runtime.kernel import Kernel, assemble, recipe_for
-from tl_core.runtime.variants import Recipe, Variants
+from tl_core.runtime.kernel import Kernel, kernel_from, recipe_for
+from tl_core.runtime.variants import Recipe
 
 
 def build_all(recipes: Mapping[int, Recipe], executor: Executor) -> Iterator[tuple[int, Kernel | str]]:
@@ -34,8 +34,11 @@ def build_all(recipes: Mapping[int, Recipe], executor: Executor) -> Iterator[tup
 
 def build_remotely(program: str, target: str, options: dict[str, Any], key: str | None) -> bytes | str | None:
     """The build as an archive, or an error's text. None if what this worker builds would not be what was asked for."""
-    tile_ops()  # plugins' ops must be declared before a program that uses them is read
-    recipe = recipe_for(from_json_graph_str(program), None, target, options)
+    try:
+        tile_ops()  # plugins' ops must be declared before a program that uses them is read
+        recipe = recipe_for(from_json_graph_str(program), None, target, options)
+    except Exception:  # it lacks a backend, an option or an op, all of which the caller has
+        return None
     if key is None or recipe.key(recipe.rules.usual) != key:
         return None
     try:
@@ -51,6 +54,6 @@ def _adopt(recipe: Recipe, answer: bytes | str | None) -> Kernel | str:
     for build in builds:
         cache.write(str(recipe.key(build.variant)), build)
     try:
-        return assemble(recipe.backend, Variants(recipe.rules, recipe, builds))
+        return kernel_from(recipe, builds)
     except CompileError as error:
         return error.problem

@@ -1,10 +1,12 @@
 """Compiling, checking and timing each candidate."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from tqdm.auto import tqdm
@@ -17,9 +19,9 @@ from tl_core.profiler.supply import TensorSupplyType, supply
 from tl_core.profiler.trial import Tolerance, Trial
 from tl_core.runtime import cache, device
 from tl_core.runtime.arguments import Tensor, describe
-from tl_core.runtime.kernel import Kernel, assemble, recipe_for
+from tl_core.runtime.kernel import Kernel, kernel_from, recipe_for
 from tl_core.runtime.signature import Signature
-from tl_core.runtime.variants import Recipe, Variants
+from tl_core.runtime.variants import Recipe
 
 Config = Mapping[str, Any]
 _COMPILE_ARGUMENTS = ("out_idx", "target", "pass_configs", "compile_flags")
@@ -106,7 +108,7 @@ class Search:
             if skipped and self.progress:
                 print(f"Skipped settings:{skipped}", file=sys.stderr)
         latency, best = min(timed)
-        kernel = kernels.get(best) or assemble(recipes[best].backend, Variants(recipes[best].rules, recipes[best]))
+        kernel = kernels.get(best) or kernel_from(recipes[best])
         vars(kernel).update(config=configs[best], latency=latency, ref_latency=ref_latency, candidates=candidates)
         return AutotuneResult(kernel, configs[best], latency, ref_latency, candidates)
 
@@ -183,9 +185,21 @@ def _inputs_of(signature: Signature) -> list[Any]:
     ]
 
 
-def _identity(function: Any) -> Any:
+def _identity(value: Any, depth: int = 4) -> Any:
     """Enough of a function to notice that it was edited or swapped, and the same in every process."""
-    code = getattr(function, "__code__", None)
-    if code is None:
-        return getattr(function, "__name__", type(function).__name__)
-    return code.co_code, code.co_names, [each for each in code.co_consts if isinstance(each, int | float | str)]
+    if isinstance(value, int | float | str | bytes | None):
+        return value
+    if isinstance(value, functools.partial):
+        parts = [value.func, *value.args, *value.keywords, *value.keywords.values()]
+    elif isinstance(value, FunctionType):
+        parts = [value.__code__, *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # not assigned yet
+                parts.append(cell.cell_contents)
+    elif isinstance(value, CodeType):
+        parts = [value.co_code, *value.co_names, *value.co_consts]
+    elif isinstance(value, MethodType):
+        parts = [value.__func__]
+    else:
+        return getattr(value, "__name__", type(value).__name__)
+    return [_identity(part, depth - 1) for part in parts] if depth else None

@@ -49,7 +49,7 @@ class Binary:
 
 
 class Backend(ABC):
-    """Compiles for one target. The hook `tl_backend` gives one for a target's name."""
+    """Compiles for one target. A `BackendEntry` makes one for a target's name."""
 
     target: Target
 

@@ -38,7 +38,7 @@ def eager_dispatcher(
         described = (as_described(arguments[name], name) for name in taken)
         full = frozen(fixed), *(each if isinstance(each, Described) else each is None for each in described)
         kernel = exact.get(full) or remember(exact, full, make(arguments))
-        kept = [name in kernel.prim_func.attrs["parameters"] for name in taken] if taken else []  # type: ignore[union-attr]
+        kept = [arguments[name] is not None for name in taken]
         run = kernel if all(kept) else lambda *values: kernel(*(value for value, keep in zip(values, kept) if keep))
         if all(map(is_plain, fixed)):
             remember(quick, key, run)
@@ -64,10 +64,8 @@ def call{inspect.Signature(plain)}:
     helpers = {"getattr": getattr, "type": type, "quick": quick, "slowly": slowly, "ArgumentError": ArgumentError}
     namespace: dict[str, Any] = {f"_{name}": helper for name, helper in helpers.items()}
     exec(source, namespace)
-    call, defaults = (
-        namespace["call"],
-        [each for each in signature.parameters.values() if each.default is not each.empty],
-    )
+    call = namespace["call"]
+    defaults = [each for each in signature.parameters.values() if each.default is not each.empty]
     call.__defaults__ = tuple(each.default for each in defaults if each.kind is not each.KEYWORD_ONLY)
     call.__kwdefaults__ = {each.name: each.default for each in defaults if each.kind is each.KEYWORD_ONLY}
     call.__name__ = call.__qualname__ = template.function.__name__

@@ -8,7 +8,7 @@ from typing import Any
 
 from tvm.tirx import PrimFunc
 
-from tl_core.errors import ArgumentError, CompileError
+from tl_core.errors import ArgumentError, CompileError, ConfigError
 from tl_core.jitting.dispatch import as_described, eager_dispatcher
 from tl_core.jitting.memo import Memo, remember
 from tl_core.language.eager import Template
@@ -68,12 +68,12 @@ class Jitted:
 
     def par_compile(self, configs: Iterable[Any], num_workers: int | None = None) -> list[Kernel]:
         """A kernel for each dict of keywords or tuple of arguments, compiled in parallel."""
+
+        def one(config: Any) -> Kernel:
+            return self.compile(**config) if isinstance(config, Mapping) else self.compile(*config)
+
         with ThreadPoolExecutor(num_workers) as pool:
-            return list(
-                pool.map(
-                    lambda each: self.compile(**each) if isinstance(each, Mapping) else self.compile(*each), configs
-                )
-            )
+            return list(pool.map(one, configs))
 
 
 class Factory(Jitted):
@@ -96,10 +96,21 @@ class Eager(Jitted):
     def __init__(self, template: Template, settings: Mapping[str, Any]) -> None:
         super().__init__(template.function, settings)
         self.template = template
-        self._call = eager_dispatcher(self.signature, template, lambda arguments: self.compile(**arguments))
+        self._call = eager_dispatcher(self.signature, template, self._for_call)
+        # `compile` is given the arguments by name, even those that a call may only give by position.
+        listed = self.signature.parameters.values()
+        self.signature = self.signature.replace(
+            parameters=[each.replace(kind=max(each.kind, each.POSITIONAL_OR_KEYWORD)) for each in listed]
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
+
+    def _for_call(self, arguments: dict[str, Any]) -> Kernel:
+        if self.settings["out_idx"] not in (None, [], ()):
+            problem = f"a call of {self.function.__name__} passes all its tensors, so it cannot have out_idx"
+            raise ConfigError(problem, hint="Make its results with T.empty, and return them.")
+        return self.compile(**arguments)
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """Tensors may be left out, if keywords give the values of the `T.const`s in their shapes."""

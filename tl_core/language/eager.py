@@ -11,6 +11,7 @@
 """
 
 import ast
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from typing import Any, NamedTuple
 
 from tvm import tirx
 
-from tl_core.errors import ArgumentError, CompileError
+from tl_core.errors import ArgumentError, CompileError, suggestion
 from tl_core.ir import nodes
 from tl_core.ir.dtypes import PACKED
 from tl_core.language import parameters
@@ -56,6 +57,11 @@ def _own_statements(tree: ast.FunctionDef) -> list[ast.AST]:
     return found
 
 
+def _words(tree: ast.FunctionDef) -> set[str]:
+    """Also those in strings, where an annotation or the name of a symbol may be."""
+    return set(re.findall(r"\w+", ast.unparse(tree)))
+
+
 def _at_run_time(annotation: Any) -> bool:
     kinds = (TensorType, type(parameters.Tensor), DType, parameters.ptr)
     return isinstance(annotation, kinds) or annotation is parameters.ptr or annotation is parameters.dynamic
@@ -83,7 +89,9 @@ class Template:
         in_body = {target.id for target in bare if isinstance(target, ast.Name)} & set(names)
         if not in_body and not any(map(_launches, statements)):
             return None
-        enclosing = enclosing_names(function)
+        # A template lives long, and must not keep alive whatever else the functions around it held.
+        mentioned = _words(tree)
+        enclosing = {name: value for name, value in enclosing_names(function).items() if name in mentioned}
         builder, annotations = Builder(span_of(function)), {}
         with builder.active():
             tracer = Tracer(function, builder, enclosing)
@@ -112,6 +120,7 @@ class Template:
         _solve(declared, arguments, wanted, known)
 
         def constant(name: str, dtype: str) -> int:
+            wanted.add(name)
             if name not in known:
                 raise fault(
                     f"nothing gives T.const({name!r}) its value",
@@ -128,6 +137,10 @@ class Template:
                 made[name] = tracer.names[name] = parameter(name, _filled(name, annotation, arguments.get(name)))
 
             self._run(tracer, arguments, declare)
+            for name in (constants or {}).keys() - wanted:
+                if name not in _words(tracer.tree):  # a value for a `T.dynamic`, or for another branch, does no harm
+                    problem = f"{self.function.__name__} has no parameter or T.const {name!r}"
+                    raise ArgumentError(f"{problem}. {suggestion(name, {*wanted, *parameter_names(tracer.tree)})}")
             present = [name for name in self.parameters if name in made]
             return finish(tracer, self.function.__name__, [made[name] for name in present], parameters=present)
 
@@ -232,8 +245,10 @@ def _solve(declared: Mapping[str, Any], arguments: Mapping[str, Any], wanted: se
         }
         return settled(Value(nodes.substitute(expr, used)))
 
+    # A size that was divided leaves several answers, so it is asked last.
+    equations.sort(key=lambda each: (bool(nodes.find(each[0], tirx.FloorDiv)), not isinstance(each[0], tirx.Var)))
     for _ in wanted:
-        for expr, actual in sorted(equations, key=lambda equation: not isinstance(equation[0], tirx.Var)):
+        for expr, actual in equations:
             unknown = {var.name for var in nodes.variables(expr)} - known.keys()
             if len(unknown) == 1 and (name := unknown.pop()) in wanted:
                 # A slope measured over a long run also serves sizes such as n // 2.

@@ -13,7 +13,7 @@ from tl_core.runtime.arguments import HOST
 from tl_core.runtime.formula import Evaluator
 from tl_core.runtime.frameworks import stored_as
 from tl_core.runtime.kernel import Kernel
-from tl_core.runtime.signature import Parameter, names_in_any
+from tl_core.runtime.signature import Parameter, contiguous, names_in_any
 
 
 class TensorSupplyType(Enum):
@@ -48,8 +48,19 @@ def to_torch(array: np.ndarray, device: str) -> Any:
     return words.view(getattr(torch, array.dtype.name)).to(device)
 
 
+def _own_strides(parameter: Parameter, known: Mapping[str, int]) -> list[int]:
+    """Those that it declares, in stored elements. Empty where a contiguous array serves, or is the best guess."""
+    if parameter.strides == contiguous(parameter.shape or ()) or names_in_any(parameter.strides) - known.keys():
+        return []
+    evaluate = Evaluator(known)
+    *leading, last = map(evaluate, parameter.strides)
+    if min(*leading, last, 0) < 0 or 0 in map(evaluate, parameter.shape or ()):
+        return []
+    return [*(stride // 2 if bits(parameter.dtype) == 4 else stride for stride in leading), last]
+
+
 def supply(kernel: Kernel, kind: TensorSupplyType | None, sizes: Mapping[str, int] | None = None) -> list[Any]:
-    """The same values each time: PyTorch's tensors if it is installed and reaches the device, else NumPy's.
+    """The same values each time: PyTorch's tensors if it is imported and reaches the device, else NumPy's.
 
     `sizes` has the values of symbols and scalars, by name. Any other scalar is 1.
     """
@@ -63,12 +74,15 @@ def supply(kernel: Kernel, kind: TensorSupplyType | None, sizes: Mapping[str, in
     def one(parameter: Parameter) -> Any:
         if parameter.shape is None:
             return known.get(parameter.name, 1)
-        shape = list(map(Evaluator(known), parameter.shape))
+        shape, strides = list(map(Evaluator(known), parameter.shape)), _own_strides(parameter, known)
         if bits(parameter.dtype) == 4:
             shape[-1] //= 2
-        array = random_array(shape, parameter.dtype, kind or TensorSupplyType.Auto, random)
-        return (
-            to_torch(array, "cpu" if on_host else "cuda") if torch and (on_host or torch.cuda.is_available()) else array
-        )
+        stored = [1 + sum((size - 1) * stride for size, stride in zip(shape, strides))] if strides else shape
+        array = random_array(stored, parameter.dtype, kind or TensorSupplyType.Auto, random)
+        if torch and (on_host or torch.cuda.is_available()):
+            tensor = to_torch(array, "cpu" if on_host else "cuda")
+            return tensor.as_strided(shape, strides) if strides else tensor
+        steps = [stride * array.itemsize for stride in strides]
+        return np.ndarray(shape, array.dtype, array.view("uint8"), strides=steps) if strides else array
 
     return [one(parameter) for parameter in parameters]

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import tvm_ffi
@@ -15,6 +15,7 @@ from tl_core.errors import CompileError
 from tl_core.pipeline.config_keys import options_from
 from tl_core.pipeline.driver import require_program
 from tl_core.runtime import explain
+from tl_core.runtime.archive import Build
 from tl_core.runtime.arguments import HOST
 from tl_core.runtime.frameworks import untraced
 from tl_core.runtime.gpu import GpuLauncher
@@ -141,6 +142,15 @@ def assemble(backend: Backend, variants: Variants) -> Kernel:
     return Kernel(launcher) if variants.rules.signature.outputs else _UncalledKernel(launcher)
 
 
+def kernel_from(recipe: Recipe, builds: Iterable[Build] = ()) -> Kernel:
+    """It builds the usual variant, unless that is among `builds`."""
+    try:
+        return assemble(recipe.backend, Variants(recipe.rules, recipe, builds))
+    except CompileError as error:
+        error.locate(recipe.program.span)
+        raise
+
+
 def recipe_for(
     program: PrimFunc,
     out_idx: int | Sequence[int] | None = None,
@@ -174,12 +184,7 @@ def compile(
     `execution_backend` and `target_host` choose among TileLang's launchers, and have no effect.
     """
     start = time.perf_counter()
-    recipe = recipe_for(program, out_idx, target, pass_configs, compile_flags)
-    try:
-        kernel = assemble(recipe.backend, Variants(recipe.rules, recipe))
-    except CompileError as error:
-        error.locate(program.span)
-        raise
+    kernel = kernel_from(recipe_for(program, out_idx, target, pass_configs, compile_flags))
     plugins.notify("tl_compile_finished", kernel=kernel, seconds=time.perf_counter() - start)
     if verbose:
         print(kernel.explain())

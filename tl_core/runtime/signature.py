@@ -92,6 +92,15 @@ def names_in_any(formulas: Sequence[Formula]) -> set[str]:
     return {name for formula in formulas for name in names_in(formula)}
 
 
+def _never_contiguous(parameter: Parameter) -> bool:
+    shape = parameter.shape or ()
+    axes = zip(shape, parameter.strides, contiguous(shape))
+    return 0 not in shape and any(
+        all(isinstance(number, int) for number in (size, stride, wanted)) and size > 1 and stride != wanted
+        for size, stride, wanted in axes
+    )
+
+
 def _outputs(parameters: list[Parameter], out_idx: object, program: PrimFunc) -> tuple[int, ...]:
     count = len(parameters)
     hint = f"The parameters are: {', '.join(parameter.name for parameter in parameters)}."
@@ -103,5 +112,8 @@ def _outputs(parameters: list[Parameter], out_idx: object, program: PrimFunc) ->
         if parameters[position].shape is None or position in outputs:
             fault = " twice" if position in outputs else ", which is a scalar"
             raise CompileError(f"out_idx names {parameters[position].name!r}{fault}", program.span, hint)
+        if _never_contiguous(parameters[position]):
+            problem = f"a call allocates contiguous tensors, and {parameters[position].name!r} has other strides"
+            raise CompileError(problem, program.span, "Pass that tensor yourself: leave it out of out_idx.")
         outputs.append(position)
     return tuple(outputs)

@@ -6,17 +6,15 @@ from typing import Any
 
 from tvm.tirx import PrimFunc
 
-from tl_core import targets
 from tl_core.ir.text import to_text
 from tl_core.pipeline import Lowered, Step, lower
-from tl_core.pipeline.config_keys import options_from
-from tl_core.pipeline.driver import require_program
+from tl_core.runtime.kernel import recipe_for
 
 
 def lower_for(program: PrimFunc, target: str, pass_configs: Mapping[Any, Any] | None, **how: Any) -> Lowered:
     """Lower a program as `compile` would, past the cache. The other keywords are those of `pipeline.lower`."""
-    require_program(program)
-    return lower(program, targets.resolve(target).target, options=options_from(pass_configs, program=program), **how)
+    recipe = recipe_for(program, None, target, pass_configs)
+    return lower(program, recipe.backend.target, recipe.rules.usual, recipe.options, **how)
 
 
 def steps(program: PrimFunc, target: str = "auto", pass_configs: Mapping[Any, Any] | None = None) -> list[Step]:
