@@ -51,7 +51,8 @@ def coalesced(nest: Parallel, threads: int, target: Target, facts: Facts, may_re
     # Threads that walk down a shared tile's columns must not outnumber the runs that a swizzle can tell apart.
     for access in accesses:
         if scope_of(access.buffer) == Scope.SHARED and any(a is access and other != axis for a, other in walks):
-            abreast = target.banks * 4 // target.vector_bytes
+            run = max(min(width * bits(dtype_of(access.buffer)) // 8, target.vector_bytes), 4)
+            abreast = target.banks * 4 // run
     return spread(nest.extents, threads, axis, min(width, _WIDEST), abreast, may_replicate)
 
 
