@@ -169,6 +169,11 @@ for i in T.Parallel(16):
     if i > n:
         break  # `break` cannot leave a step of T.Parallel
 
+for k in T.serial(4):
+    for i in T.thread_binding(64):
+        if i > k:
+            continue  # `continue` cannot leave a step of T.thread_binding
+
 for i in (1, 2):
     if tx > i:
         break  # cannot leave a Python loop

@@ -162,6 +162,30 @@ def test_other_names_for_gemm_among_hints_that_do_nothing(target):
     assert_array_equal(run(tl_core.compile(program, out_idx=1, target=target), x.reshape(1, 4, 4, 16)), x @ (x + x.T))
 
 
+def test_the_patches_of_part_of_an_image_are_padded_with_zeros(target):
+    @T.prim_func
+    def program(Image: T.Tensor((1, 4, 4, 1), "int32"), Out: T.Tensor((2, 4, 9), "int32")):
+        with T.Kernel(1, threads=32):
+            middle = T.alloc_shared((1, 2, 2, 1), "int32")
+            T.copy(Image[0, 1, 1, 0], middle)
+            for row, image in enumerate([middle, Image[:, 1:3, 1:3, :]]):
+                T.im2col(image, Out[row], 0, 0, kernel=3, stride=1, dilation=1, pad=1)
+
+    image = np.arange(16, dtype="int32").reshape(1, 4, 4, 1)
+    patches = np.lib.stride_tricks.sliding_window_view(np.pad(image[0, 1:3, 1:3, 0], 1), (3, 3)).reshape(4, 9)
+    assert_array_equal(run(tl_core.compile(program, out_idx=1, target=target), image), [patches, patches])
+
+
+def test_select_skips_the_effects_of_the_other_side(target):
+    @T.prim_func
+    def program(X: T.Tensor((2,), "int32")):
+        with T.Kernel(1, threads=1):
+            X[0] = T.Select(X[0] > 0, 7, T.atomic_add(X[1], 1, return_prev=True))
+
+    run(tl_core.compile(program, target=target), x := np.ones(2, "int32"))
+    assert x.tolist() == [7, 1]
+
+
 def test_imported_source_serves_each_later_launch():
     @T.prim_func
     def program(Out: T.Tensor((2,), "int32")):

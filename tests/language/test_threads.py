@@ -45,6 +45,21 @@ def test_shuffles_and_votes(target):
     assert_array_equal(out, [*expected, 1000 + (data[:, :4].astype(int) * data[:, 4:]).sum(1), x[::-1]])
 
 
+@pytest.mark.parametrize("threads", [3, 53])
+def test_a_warp_that_lacks_lanes_reduces_those_that_it_has(target, threads):
+    @T.prim_func
+    def program(X: T.Tensor((threads,), "int32"), Out: T.Tensor((2, threads), "int32")):
+        with T.Kernel(1, threads=threads):
+            me = T.get_thread_binding()
+            Out[0, me] = T.warp_reduce_sum(X[me])
+            Out[1, me] = T.warp_reduce_min(X[me])
+
+    x = np.abs(np.arange(threads, dtype="int32") % 32 - 1) + 5
+    warps = [x[me // 32 * 32 :][:32] for me in range(threads)]
+    out = run(tl_core.compile(program, out_idx=1, target=target), x)
+    assert_array_equal(out, [[warp.sum() for warp in warps], [warp.min() for warp in warps]])
+
+
 def test_raw_matrix_moves_see_the_logical_tile(target):
     @T.prim_func
     def program(X: T.Tensor((16, 16), "float16"), Held: T.Tensor((32, 8), "float16"), Y: T.Tensor((16, 16), "float16")):

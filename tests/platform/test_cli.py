@@ -82,6 +82,8 @@ def test_a_factorys_arguments_reach_the_program(tlc):
 def test_a_jit_function_brings_its_target_and_takes_sizes_for_tensors(tlc):
     assert "X[11] = 2.5" in tlc("compile @:eager n=12 factor=2.5 -e ir --after tracing").stdout
     assert ".target sm_80" in tlc("compile @:eager n=12 factor=2.5 -e assembly").stdout
+    assert "Did you mean 'factor'" in tlc("compile @:eager n=12 factor=2.5 factors=3", 2).stderr
+    assert "too many positional arguments" in tlc("compile @:eager 1 2 3", 2).stderr
 
 
 def test_a_program_brings_its_own_options(tlc):

@@ -17,7 +17,7 @@ from tvm.tirx import PrimFunc
 import tl_core
 from tl_core import targets, trace
 from tl_core.cli.common import config_option, literal, show, show_table, target_option
-from tl_core.errors import CompileError, PluginError, suggestion
+from tl_core.errors import ArgumentError, CompileError, PluginError, suggestion
 from tl_core.ir.text import to_text
 from tl_core.jitting import Eager, Jitted
 from tl_core.pipeline import Step
@@ -36,6 +36,8 @@ def _users_code(path: Path) -> Iterator[None]:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != str(path):
             frames = frames.tb_next
+        if frames is None and isinstance(error, ArgumentError):
+            raise click.UsageError(str(error)) from None
         raise click.ClickException("".join(traceback.format_exception(type(error), error, frames)).rstrip()) from None
 
 
@@ -69,7 +71,9 @@ def load(where: str, words: Sequence[str]) -> tuple[PrimFunc, Mapping[str, Any]]
     if callable(found) and not isinstance(found, PrimFunc):
         positional, named = _call_arguments(words)
         try:
-            if not isinstance(found, Eager):  # which takes the sizes of its tensors in their place
+            if isinstance(found, Eager):  # which takes the sizes of its tensors in their place
+                found.signature.bind_partial(*positional)
+            else:
                 inspect.signature(found).bind(*positional, **named)
         except TypeError as error:
             raise click.UsageError(f"{name}{inspect.signature(found)}: {error}.") from None

@@ -28,6 +28,7 @@ class Kind(Enum):
     LOOP = "a loop"
     GRID = "T.grid"
     PARALLEL = "T.Parallel"
+    THREADS = "T.thread_binding"
     BRANCH = "a condition"
 
 

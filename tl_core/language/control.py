@@ -116,17 +116,17 @@ def _contains(items: Any, item: Any) -> Any:
 
 
 def call_lazily(function: Any, condition: Any, first: Thunk, second: Thunk) -> Any:
-    """A call of something named if_then_else. Ours skips the effects of the side that it does not pick."""
+    """A call of something named if_then_else or Select. Ours skips the effects of the side that it does not pick."""
     return choose(condition, first, second) if function is select else function(condition, first(), second())
 
 
 def leave(stmt: type, word: str) -> None:
     """`break` or `continue`, in a device loop."""
     builder = in_kernel(f"`{word}`")
-    loops = [block.kind for block in builder.blocks if block.kind in (Kind.LOOP, Kind.GRID, Kind.PARALLEL)]
+    loops = [block.kind for block in builder.blocks if block.kind not in (Kind.HOST, Kind.KERNEL, Kind.BRANCH)]
     if not loops:
         raise fault(f"`{word}` is outside any loop")
-    if loops[-1] is Kind.PARALLEL or (loops[-1] is Kind.GRID and stmt is tirx.Break):
+    if loops[-1] in (Kind.PARALLEL, Kind.THREADS) or (loops[-1] is Kind.GRID and stmt is tirx.Break):
         raise fault(f"`{word}` cannot leave a step of {loops[-1].value}", "Put the rest of the body under an `if`.")
     builder.emit(stmt(builder.span))
 

@@ -7,9 +7,9 @@ from tl_core.ir import ops
 from tl_core.ir.nodes import Scope
 from tl_core.language import scalars
 from tl_core.language.builder import fault, in_block, in_kernel
-from tl_core.language.integers import Size, is_one, same_size, unravel
+from tl_core.language.integers import Size, is_one, same_size, unravel, within
 from tl_core.language.loops import every_element
-from tl_core.language.tiles import Element, Slice, Tile, Variable, allocate, as_tile, shape_text
+from tl_core.language.tiles import Buffer, Element, Slice, Tile, Variable, allocate, as_tile, shape_text
 from tl_core.language.values import Value, convert, named, select, static_int
 
 
@@ -154,6 +154,7 @@ def im2col(
         raise fault(f"T.im2col needs an image of 4 axes and a tile of 2, not {image!r} and {patches!r}")
     in_block("T.im2col")
     kernel, stride, dilation = (static_int(n, "the kernel, stride and dilation", 1) for n in (kernel, stride, dilation))
+    is_guarded = isinstance(image, Buffer) and image.scope() == Scope.GLOBAL  # so its padding reads as 0 anyway
     batch, height, width, channels = image.shape
     outputs = [(size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1 for size in (height, width)]
     with every_element(patches.shape, False) as (row, column):
@@ -161,4 +162,5 @@ def im2col(
         dy, dx, channel = unravel(c_step * patches.shape[1] + column, [kernel, kernel, channels])
         at = [n, y * stride + dy * dilation - pad, x * stride + dx * dilation - pad, channel]
         pixel: Value = image.read(at)
-        patches.write([row, column], select(dy < kernel, pixel, 0))
+        inside = [] if is_guarded else [test for pair in zip(at[:3], image.shape) for test in within(*pair)]
+        patches.write([row, column], select(scalars.And(True, dy < kernel, *inside), pixel, 0))

@@ -58,9 +58,9 @@ def _later(node: ast.expr) -> ast.expr:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
 
 
-def _called(node: ast.AST) -> str | None:
+def _calls_select(node: ast.AST) -> bool:
     function = getattr(node, "func", None)
-    return getattr(function, "attr", None) or getattr(function, "id", None)
+    return (getattr(function, "attr", None) or getattr(function, "id", None)) in ("if_then_else", "Select")
 
 
 def _copied(node: Any) -> Any:
@@ -94,7 +94,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
-        if _called(node) == "if_then_else" and len(node.args) == 3 and not node.keywords:
+        if _calls_select(node) and len(node.args) == 3 and not node.keywords:
             if not any(isinstance(argument, ast.Starred) for argument in node.args):
                 return _call("tl.call_lazily", node.func, node.args[0], *map(_later, node.args[1:]))
         return node
@@ -113,7 +113,7 @@ def compiled(node: ast.expr, file: str) -> CodeType:
     kept = vars(node).setdefault("_compiled", {})
     if file not in kept:
         tree = node
-        if any(isinstance(part, _REWRITTEN) or _called(part) == "if_then_else" for part in ast.walk(node)):
+        if any(isinstance(part, _REWRITTEN) or _calls_select(part) for part in ast.walk(node)):
             tree = ast.copy_location(_Rewriter().visit(_copied(node)), node)
             ast.fix_missing_locations(tree)
         kept[file] = compile(ast.Expression(tree), file, "eval", dont_inherit=True)

@@ -120,9 +120,11 @@ def thread_binding(start: Any, stop: Any = None, thread: str = "threadIdx.x", *,
 
     @contextmanager
     def enter(names: list[str]) -> Iterator[list[Any]]:
-        position = get_thread_binding(axis)
+        builder, position = in_kernel("T.thread_binding"), get_thread_binding(axis)
         with only_if(*([position < count] if count < have else [])):
-            yield [first + position]
+            with builder.block(Kind.THREADS) as block:
+                yield [first + position]
+            builder.emit(block.body())
 
     return Loop(1, enter)
 

@@ -1,5 +1,6 @@
 """What the lanes of a warp do together. A warp here is 32 lanes on every target, unless a `width` says otherwise."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from tl_core.ir import ops
 from tl_core.ir.dtypes import bits
 from tl_core.ir.nodes import Scope
 from tl_core.language.builder import fault, in_block
-from tl_core.language.kernel import WARP_GROUP, thread_number
+from tl_core.language.kernel import WARP_GROUP, get_thread_extents, thread_number
 from tl_core.language.loops import nest
 from tl_core.language.pointers import Pointer, pointer_to
 from tl_core.language.reductions import COMBINE, KINDS
@@ -86,10 +87,14 @@ def ballot_sync(predicate: Any, mask: Any = None) -> Value:
 
 def _warp_reduction(kind: str) -> Callable[[Any], Value]:
     def function(value: Any) -> Value:
-        total = named(as_value(value), "partial")
+        total, threads = named(as_value(value), "partial"), math.prod(get_thread_extents())
         for distance in (16, 8, 4, 2, 1):
-            total = named(COMBINE[KINDS[kind]](total, shfl_xor(total, distance)), "partial")
-        return total
+            combined = COMBINE[KINDS[kind]](total, shfl_xor(total, distance))
+            if threads % LANES:
+                combined = select((thread_number() ^ distance) < threads, combined, total)
+            total = named(combined, "partial")
+        # In a warp that lacks some lanes, only the first lane is sure to have met all the others.
+        return shfl_sync(total, 0) if threads % LANES else total
 
     function.__name__ = function.__qualname__ = f"warp_reduce_{kind}"
     return function
