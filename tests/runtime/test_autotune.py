@@ -161,3 +161,11 @@ def test_made_up_inputs_have_the_declared_strides(library, monkeypatch):
     np.testing.assert_array_equal(to_numpy(profiler.run_once()), to_numpy(x))
     with pytest.raises(tl_core.CompileError, match="allocates contiguous tensors, and 'X' has other strides"):
         tl_core.compile(gather, out_idx=0, target="cpu")
+
+
+def test_faulty_settings_for_compile_are_refused():
+    tuner = tl_core.AutoTuner.from_kernel(repeated, [{"n": 8}])
+    with pytest.raises(TypeError, match="out_index"):
+        tuner.set_compile_args(out_index=1)
+    with pytest.raises(tl_core.ConfigError, match="cannot be split"):
+        tuner.set_compile_args(target="cpu", compile_flags='-DNAME="open').run()

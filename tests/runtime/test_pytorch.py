@@ -165,3 +165,25 @@ def test_bare_kernels_break_the_graph_but_are_right(programs, device):
     for size in (9, 9, 12):
         x = whole_numbers(device, size)
         assert torch.equal(step(x.clone()), -6 * x - 7)
+
+
+def test_an_eager_function_takes_pytorchs_float4():
+    @tl_core.jit(target="cpu")
+    def widen(X):
+        n = T.const("n")
+        X: T.Tensor((n,), "float4_e2m1fn")
+        Y = T.empty((n,), "float32")
+        with T.Kernel(1):
+            T.copy(X, Y)
+        return Y
+
+    packed = torch.tensor([0x21, 0x43], dtype=T.float4_e2m1fn.as_torch())
+    assert widen(packed).tolist() == widen(packed.view(torch.float4_e2m1fn_x2)).tolist() == [0.5, 1, 1.5, 2]
+
+
+def test_faults_take_one_line(programs):
+    kernel = tl_core.compile(programs.scale(), out_idx=1, target="cpu")
+    with pytest.raises(tl_core.ArgumentError, match=r"'X' cannot be shared through DLPack: .*meta.*\Z"):
+        kernel(torch.ones(2, device="meta"))
+    with pytest.raises(tl_core.ConfigError, match="library::name"):
+        kernel.as_torch_op("scale")

@@ -14,7 +14,7 @@ from tl_core.jitting import Eager, Factory, Jitted
 from tl_core.jitting.dispatch import eager_dispatcher
 from tl_core.jitting.memo import Memo
 from tl_core.runtime.frameworks import untraced
-from tl_core.runtime.kernel import Kernel
+from tl_core.runtime.kernel import Kernel, compile
 
 Configs = Iterable[Config] | Callable[..., Iterable[Config]]
 
@@ -123,6 +123,7 @@ class AutoTuner:
 
     def set_compile_args(self, **settings: Any) -> "AutoTuner":
         """The keywords of `compile`."""
+        inspect.signature(compile).bind(None, **settings)
         self._settings |= settings
         return self
 

@@ -45,6 +45,11 @@ def itemsize(dtype: str) -> int:
     return (bits(dtype) + 7) // 8
 
 
+def stored_as(dtype: str) -> str:
+    """The dtype of the arrays that hold it."""
+    return "uint8" if dtype in PACKED else dtype
+
+
 def is_float(dtype: str) -> bool:
     return "float" in dtype
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from tl_core.errors import ArgumentError, CompileError
+from tl_core.ir.dtypes import PACKED, split_lanes
 from tl_core.jitting.memo import frozen, is_plain, remember
 from tl_core.language.eager import Described, Template
 from tl_core.runtime.arguments import Tensor, describe
@@ -14,9 +15,11 @@ from tl_core.runtime.kernel import Kernel
 
 def as_described(value: Any, name: str) -> Any:
     tensor = describe(value, name)
-    return (
-        Described(tuple(tensor.size), tensor.dtype_name, tuple(tensor.stride)) if isinstance(tensor, Tensor) else value
-    )
+    if not isinstance(tensor, Tensor):
+        return value
+    element, lanes = split_lanes(tensor.dtype_name)
+    dtype = element if element in PACKED and lanes == 2 else tensor.dtype_name
+    return Described(tuple(tensor.size), dtype, tuple(tensor.stride))
 
 
 def eager_dispatcher(

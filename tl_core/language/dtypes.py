@@ -83,7 +83,8 @@ class DType(str):
     itemsize = bytes
 
     def as_torch(self) -> Any:
-        return getattr(importlib.import_module("torch"), self)
+        """That of the tensors which a kernel takes: uint8 for a dtype of 4 bits."""
+        return getattr(importlib.import_module("torch"), dtypes.stored_as(str(self)))
 
 
 DataType = DType

@@ -118,7 +118,10 @@ def options_from(
 
 def _flags(source: Any) -> list[str]:
     if isinstance(source, str):
-        return shlex.split(source)
+        try:
+            return shlex.split(source)
+        except ValueError as error:
+            raise ConfigError(f"the compile flags {source!r} cannot be split: {error}") from None
     if not isinstance(source, list | tuple | None):
         raise ConfigError(f"compile flags are a string or a list of strings, not {source!r}")
     return list(source or ())

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from tl_core.errors import ArgumentError
-from tl_core.ir.dtypes import bits, finite_range, is_float
+from tl_core.ir.dtypes import bits, finite_range, is_float, stored_as
 from tl_core.runtime.arguments import HOST
 from tl_core.runtime.formula import Evaluator
-from tl_core.runtime.frameworks import stored_as
 from tl_core.runtime.kernel import Kernel
 from tl_core.runtime.signature import Parameter, contiguous, names_in_any
 

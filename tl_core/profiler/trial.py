@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tl_core.ir.dtypes import finite_range, is_float
+from tl_core.ir.dtypes import finite_range, is_float, stored_as
 from tl_core.profiler.timing import do_bench
 from tl_core.runtime import frameworks
 from tl_core.runtime.arguments import HOST
@@ -59,7 +59,7 @@ class Trial:
         """Copies of the outputs, and then of the inputs that the kernel writes."""
         for position in self.kernel.signature.returned:
             # A new array may hold an earlier candidate's right answer.
-            dtype = frameworks.stored_as(self.kernel.signature.parameters[position].dtype)
+            dtype = stored_as(self.kernel.signature.parameters[position].dtype)
             self._values[position][...] = float("nan") if is_float(dtype) else min(int(finite_range(dtype)[1]), 113)
         try:
             with on_device(self.kernel.launcher, self._values) as moved:

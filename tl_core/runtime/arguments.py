@@ -93,7 +93,8 @@ def describe(value: Any, name: str) -> Any:
     try:
         tensor = value if isinstance(value, tvm_ffi.Tensor) else tvm_ffi.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise ArgumentError(f"argument {name!r} cannot be shared through DLPack: {error}") from error
+        reason = str(error).partition("\n")[0]  # PyTorch adds its C++ stack
+        raise ArgumentError(f"argument {name!r} cannot be shared through DLPack: {reason}") from error
     raw = DLTensor.from_address(tensor.__chandle__() + OBJECT_HEADER)
     address, dtype = raw.data + raw.byte_offset, str(tensor.dtype)
     return Tensor(tensor, address, raw.device_type, raw.device, raw.dtype, dtype, tensor.shape, tensor.strides)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tl_core.errors import ArgumentError
-from tl_core.ir.dtypes import bits
+from tl_core.ir.dtypes import stored_as
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Allocate = Callable[[Any, Any], Any]
@@ -25,10 +25,6 @@ def untraced(function: Function) -> Function:
         return (disable(function) if disable else function)(*args, **kwargs)
 
     return cast(Function, call)
-
-
-def stored_as(dtype: str) -> str:
-    return "uint8" if bits(dtype) == 4 else dtype
 
 
 def numpy_allocator(kind: type, dtype: str, on_host: bool) -> Allocate:

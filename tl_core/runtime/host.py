@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tl_core.backend.backend import HostBackend, HostLaunch, TensorMap
-from tl_core.ir.dtypes import bits
+from tl_core.ir.dtypes import stored_as
 from tl_core.pipeline import Variant
 from tl_core.runtime.archive import Build
 from tl_core.runtime.arguments import Call
@@ -47,7 +47,7 @@ class HostLauncher(Launcher):
     def _value(self, call: Call, argument: Argument) -> Any:
         if isinstance(argument, TensorArgument):
             dtype = self.rules.signature.parameters[argument.position].dtype
-            return call.arguments[argument.position].view("uint8" if bits(dtype) == 4 else dtype)
+            return call.arguments[argument.position].view(stored_as(dtype))
         if isinstance(argument, ScalarArgument):
             return from_bits(call(argument.value), argument.dtype)
         sizes, strides = tuple(map(call, argument.sizes)), tuple(map(call, argument.strides))

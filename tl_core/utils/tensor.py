@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tl_core.language.dtypes import dtype_name
+from tl_core.language.dtypes import DType, dtype_name
 from tl_core.profiler.supply import TensorSupplyType, random_array, to_torch
 from tl_core.profiler.trial import Tolerance, assert_close
 
@@ -23,9 +23,7 @@ def get_tensor_supply(supply_type: TensorSupplyType = TensorSupplyType.Integer) 
 
 
 def map_torch_type(dtype: Any) -> Any:
-    import torch
-
-    return getattr(torch, dtype_name(dtype))
+    return DType(dtype).as_torch()
 
 
 def torch_assert_close(
