@@ -4,7 +4,7 @@ import math
 
 from hypothesis import strategies
 
-from tests.fuzz import by_hand, gemms, threads, tile_ops
+from tests.fuzz import by_hand, gemms, streams, threads, tile_ops
 from tests.fuzz.values import as_int, condition, value, within
 from tests.fuzz.writer import Value, Writer
 
@@ -12,7 +12,8 @@ SWITCHES = ["tl.persistent_blocks", "tl.clusters", "tl.take_turns"]
 # fmt: off
 OPTIONAL_PASSES = [
     "skip-masks", "stage-accumulators", "specialize-warps", "pipeline", "bulk-copies", "overlap-gemms",
-    "atomic-reduce", "vectorize", "swizzle", "hoist-broadcast", "find-pipelines",
+    "atomic-reduce", "vectorize", "swizzle", "hoist-broadcast", "find-pipelines", "prefetch", "merge-blocks",
+    "join-stores",
 ]
 # fmt: on
 
@@ -108,6 +109,10 @@ _SIMPLE = {
     threads.local_array: 2,
     threads.one_element: 2,
     threads.thread_atomic: 1,
+    streams.spaced: 2,
+    streams.own_row: 2,
+    streams.turned: 1,
+    streams.loop_of_loads: 2,
     gemms.gemm: 4,
     name_scalar: 3,
     output: 2,
@@ -137,12 +142,23 @@ def _grid(w, products):
     return w.pick((1,), (2,), (3,), (2, 2), (1, 3), (2, 1, 2))
 
 
+def _small_blocks(dice):
+    """Only a grid of run-time size can be short and still have its blocks merged."""
+    grid, size = dice.pick((11,), (40,), (1,), (9, 2), (3, 2, 2)), dice.pick(128, 32, 256, 1, 100)
+    w = Writer(dice.random, grid, size, dice.pick(0, 0, 0.3))
+    streams.pointwise(w)
+    return w.text(_options(w), run_time_grid=0.9)
+
+
 def generate(random, statements=None, barriers=True):
     """The text of a module with a valid, race-free program.
 
     `statements` overrides its length. Without `barriers`, it is not scheduled by hand, and uses less shared memory.
     """
     dice = Writer(random, (), 1, 0)
+    if statements is None and dice.chance(0.05):
+        return _small_blocks(dice)
+
     centre = dice.pick(None, gemms.matmul, None, gemms.attention)
     centre = dice.pick(by_hand.specialised, by_hand.prefetching) if dice.chance(0.1) and barriers else centre
     if centre is by_hand.specialised:

@@ -255,10 +255,10 @@ class Writer:
         self.symbols.append(f'{name} = T.dynamic("{name}", "{self.pick("int32", "int32", "int32", "int64")}")')
         return name
 
-    def text(self, options):
+    def text(self, options, run_time_grid=0.2):
         """A module with `program`, `arguments()` and `options`."""
         grid = [block.high + 1 for block in self.blocks]
-        if self.chance(0.5 if self.regular else 0.2):
+        if self.chance(0.5 if self.regular else run_time_grid):
             # A size that only the call knows.
             grid[0], size = self._symbol("blocks"), grid[0]
             self.parameters["Grid"] = f'T.Tensor(({grid[0]},), "int8")'

@@ -73,10 +73,18 @@ def square(dtype):
     [
         ("gfx942", "float32", "global_atomic_add_f32"),
         ("gfx942", "bfloat16", "global_atomic_pk_add_bf16"),
-        ("gfx90a", "float16", "global_atomic_pk_add_f16"),
+        ("gfx90a", "float32", "global_atomic_cmpswap"),
         ("gfx90a", "bfloat16", "global_atomic_cmpswap_x2"),
     ],
 )
 def test_atomic_adds_are_native_where_the_architecture_has_them(arch, dtype, instruction):
     used = instructions(programs.scatter_rows("add", 4096, 4096, 256, dtype), arch)
     assert {name for name in used if "atomic" in name} == {instruction}
+
+
+@pytest.mark.parametrize(("dtype", "instruction"), [("float32", "add_f32"), ("float16", "pk_add_f16")])
+def test_an_option_allows_gfx90a_its_own_float_adds(dtype, instruction):
+    program = programs.scatter_rows("add", 4096, 4096, 256, dtype)
+    assert "the option hip.unsafe_float_atomics allows it" in tl_core.compile(program, target="hip:gfx90a").explain()
+    kernel = tl_core.compile(program, target="hip:gfx90a", pass_configs={"hip.unsafe_float_atomics": True})
+    assert set(re.findall(r"global_atomic_(\w+)", kernel.get_assembly())) == {instruction}

@@ -43,8 +43,8 @@ def test_the_width_follows_the_real_alignment(target):
     def kernel(
         Aligned: T.Tensor((16, 128), "float16"),
         Pitched: T.Tensor((16, 132), "float16"),
-        Shifted: T.Tensor((16, 136), "float16"),
-        Spaced: T.Tensor((16, 256), "float16"),
+        Shifted: T.Tensor((16, 130), "float16"),
+        Spaced: T.Tensor((16, 257), "float16"),
         Y: T.Tensor((16, 128), "float16"),
     ):
         with T.Kernel(1, threads=64):
@@ -53,9 +53,9 @@ def test_the_width_follows_the_real_alignment(target):
                     j = T.get_thread_binding() % 16 * 8 + lane
                     Y[i, j] = Aligned[i, j] + Pitched[i, j] + Shifted[i, j + 2] + Spaced[i, j * 2]
 
-    a, b, c, d, y = (integers((16, n), "float16", seed=seed) for seed, n in enumerate([128, 132, 136, 256, 128]))
+    a, b, c, d, y = (integers((16, n), "float16", seed=seed) for seed, n in enumerate([128, 132, 130, 257, 128]))
     run(target, kernel, a, b, c, d, y)
-    same(y, a + b[:, :128] + c[:, 2:130] + d[:, ::2])
+    same(y, a + b[:, :128] + c[:, 2:130] + d[:, :256:2])
     expected = {"Aligned": 16, "Pitched": 8, "Shifted": 4, "Spaced": 2, "Y": 16}
     assert widths(tl_core.compile(kernel, target="cuda:sm_90")) == expected
 

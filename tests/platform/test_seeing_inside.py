@@ -99,5 +99,5 @@ def test_a_trace_is_of_the_class_of_call_that_compile_builds():
         with T.Kernel(1, 70000) as (_, row):  # past the hardware's limit, so the grid is flattened
             X[row] = 1
 
-    (func,) = trace.lower_for(tall, "cuda:sm_90", None).functions
+    (func,) = trace.lower_for(tall, "cuda:sm_90", {"tl.disable_passes": ["merge-blocks"]}).functions
     assert [nodes.static(extent) for extent in Launch.of(func).grid] == [70000]

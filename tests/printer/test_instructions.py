@@ -137,8 +137,7 @@ def test_registers_are_traded_between_warp_groups(thread_code, machine_code, tar
         *(
             pytest.param(*case, marks=pytest.mark.rocm)
             for case in [
-                ("hip:gfx90a", "add", "float32", 1, "global_atomic_add_f32"),
-                ("hip:gfx90a", "add", "float16", 2, "global_atomic_pk_add_f16"),
+                ("hip:gfx90a", "add", "int32", 1, "global_atomic_add"),
                 ("hip:gfx942", "add", "float32", 1, "global_atomic_add_f32"),
                 ("hip:gfx942", "add", "float64", 1, "global_atomic_add_f64"),
                 ("hip:gfx942", "add", "bfloat16", 2, "global_atomic_pk_add_bf16"),
@@ -152,7 +151,7 @@ def test_an_atomic_is_one_instruction(thread_code, machine_code, target, op, dty
     part = nodes.region(code.tensor(np.zeros(256, dtype)), [code.thread * lanes], [lanes])
     code.add(ops.ATOMIC.stmt(part, tirx.Cast(dtype, code.thread), op=op, order="relaxed"))
     (found,) = re.findall(
-        r"\b(?:RED|ATOM|\w+_atomic_)\S*", machine_code(code, code.build(lower_atomics, whole_words=[0]))
+        r"\b(?:RED|ATOM|\w+_atomic_)\S*", machine_code(code, code.build(lower_atomics, granules=[16]))
     )
     assert found.startswith(instruction)
 

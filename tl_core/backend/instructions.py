@@ -117,3 +117,5 @@ class Atomic(Instruction):
     """Given the memory order, and whether the previous value is wanted. It takes `ops.ATOMIC`'s arguments."""
     rewrites_word: bool = False
     """Whether it also applies a neutral update to the rest of the 32-bit word, which may change a NaN's bits."""
+    option: str | None = None
+    """A `pass_configs` option that must be on, because the instruction can lose updates."""

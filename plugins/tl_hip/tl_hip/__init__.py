@@ -9,18 +9,25 @@ from typing import TYPE_CHECKING
 
 from tl_core import hookimpl
 from tl_core.errors import ConfigError, DeviceError
+from tl_core.pipeline import Option
 from tl_core.targets import BackendEntry, Finding
 
 if TYPE_CHECKING:
     from tl_core.backend.backend import Backend
 
 ARCHITECTURES = ("gfx90a", "gfx942")
+UNSAFE_ADDS = "hip.unsafe_float_atomics"
 _KERNEL_DRIVER = "/dev/kfd"
 
 
 @hookimpl
 def tl_backends() -> list[BackendEntry]:
     return [BackendEntry("hip", _create, ARCHITECTURES, sees_device=_sees_device, diagnose=_diagnose)]
+
+
+@hookimpl
+def tl_options() -> list[Option]:
+    return [Option(UNSAFE_ADDS, False, "Use gfx90a's own float atomic adds, which are lost on fine-grained memory.")]
 
 
 @cache

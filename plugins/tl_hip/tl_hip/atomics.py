@@ -8,6 +8,7 @@ from tl_core.backend.printer import c_type
 from tl_core.backend.printer.signatures import atomic_helper, portable_forms
 from tl_core.ir.dtypes import bits, is_float, is_unsigned, with_lanes
 from tl_core.ir.nodes import Scope
+from tl_hip import UNSAFE_ADDS
 
 _PAIRS = {"float16": ("v2f16", "_Float16"), "bfloat16": ("v2bf16", "i16")}
 _MNEMONICS = {"exchange": "swap", "cas": "cmpswap"}
@@ -20,7 +21,12 @@ def records(arch: str) -> list[Atomic]:
         forms.append(("add", "float16", 2, Scope.GLOBAL))
     else:
         forms += [("add", dtype, 2, scope) for dtype in _PAIRS for scope in _REACH]
-    return [Atomic(_name(*form), *form, partial(_helper, *form)) for form in forms]
+    return [Atomic(_name(*form), *form, partial(_helper, *form), option=_option(arch, *form)) for form in forms]
+
+
+def _option(arch: str, op: str, dtype: str, lanes: int, scope: str) -> str | None:
+    """gfx90a drops a float add to fine-grained memory, and a tensor does not say what memory it is in."""
+    return UNSAFE_ADDS if (arch, op, scope) == ("gfx90a", "add", Scope.GLOBAL) and is_float(dtype) else None
 
 
 def _name(op: str, dtype: str, lanes: int, scope: str) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tvm.ir import Call, Expr, TensorRegion
-from tvm.tirx import ForKind, Stmt
+from tvm.ir import Call, Expr, TensorLoad, TensorRegion
+from tvm.tirx import BufferStore, ForKind, Stmt
 
 from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
@@ -34,6 +34,11 @@ def element(part: TensorRegion, steps: Sequence[Index]) -> list[Expr]:
         plus(start, 0 if static(size) == 1 else next(remaining))
         for start, size in zip(starts_of(part), extents_of(part))
     ]
+
+
+def indices_of(node: TensorLoad | BufferStore | TensorRegion) -> list[Expr]:
+    """Of an access's first element."""
+    return starts_of(node) if isinstance(node, TensorRegion) else list(node.indices)
 
 
 def plus(start: Expr, step: Index) -> Expr:

@@ -5,22 +5,26 @@ import math
 from collections.abc import Iterator
 from functools import lru_cache
 
-from tvm.ir import Call, TensorRegion, Var
+from tvm.ir import Call, Var
 
 from tl_core.backend.instructions import Atomic
 from tl_core.backend.target import Target
 from tl_core.ir import ops
 from tl_core.ir.dtypes import bits, dtype_of
 from tl_core.ir.effects import Access, effects_of
-from tl_core.ir.layouts import Digit, Layout, copies
-from tl_core.ir.nodes import Scope, find, scope_of, starts_of, static, strides_of
+from tl_core.ir.layouts import Digit, Layout, copies, count
+from tl_core.ir.nodes import Scope, expr, find, scope_of, static, strides_of
 from tl_passes_std.analysis.facts import Facts, at
 from tl_passes_std.analysis.linear import Linear, mentions
-from tl_passes_std.analysis.tables import divisors, power_of_two_in
+from tl_passes_std.analysis.tables import divisors, power_of_two_in, prime_digits
+from tl_passes_std.common.elementwise import indices_of
 from tl_passes_std.common.tree import Parallel
 
 _WIDEST = 16
 """Lanes."""
+
+_SECTOR = 32
+"""The bytes that global memory moves at least."""
 
 
 def coalesced(nest: Parallel, threads: int, target: Target, facts: Facts, may_replicate: bool = True) -> Layout:
@@ -30,7 +34,7 @@ def coalesced(nest: Parallel, threads: int, target: Target, facts: Facts, may_re
         (access, axis)
         for access in accesses
         for axis, var in enumerate(nest.vars)
-        if nest.extents[axis] > 1 and _follows(access, var)
+        if nest.extents[axis] > 1 and pace_of(access, var)
     ]
     axis = walks[0][1] if walks else max((axis for axis, size in enumerate(nest.extents) if size > 1), default=0)
     along = [access for access, walked in walks if walked == axis]
@@ -46,7 +50,7 @@ def coalesced(nest: Parallel, threads: int, target: Target, facts: Facts, may_re
         width = max((target.vector_bytes * 8 // bits(dtype_of(a.buffer)) for a in accesses), default=4)
     # What all rows have in common is loaded least often if each thread has the same few columns of them all.
     rows = {var for other, var in enumerate(nest.vars) if other != axis and nest.extents[other] > 1}
-    common = any(access.mode == "r" and not mentions(_indices(access), rows) for access in along)
+    common = any(access.mode == "r" and not mentions(indices_of(access.node), rows) for access in along)
     abreast = threads if common else target.lanes
     # Threads that walk down a shared tile's columns must not outnumber the runs that a swizzle can tell apart.
     for access in accesses:
@@ -56,14 +60,12 @@ def coalesced(nest: Parallel, threads: int, target: Target, facts: Facts, may_re
     return spread(nest.extents, threads, axis, min(width, _WIDEST), abreast, may_replicate)
 
 
-def _indices(access: Access) -> list:
-    return starts_of(access.node) if isinstance(access.node, TensorRegion) else list(access.node.indices)
-
-
-def _follows(access: Access, var: Var) -> bool:
-    """Whether the next value of `var` is the next element of a row."""
-    indices = _indices(access)
-    return bool(indices) and Linear.of(indices[-1]).slope(var) == 1 and not mentions(indices[:-1], {var})
+def pace_of(access: Access, var: Var) -> int | None:
+    """How far along a row the next value of `var` leads, if that is near."""
+    *rows, column = indices_of(access.node) or [expr(0)]
+    near = (1, 2, 4) if scope_of(access.buffer) == Scope.GLOBAL and access.mode != "a" else (1,)
+    pace = Linear.of(column).slope(var)
+    return pace if pace in near and not mentions(rows, {var}) else None
 
 
 def _width(access: Access, var: Var, atomic: str | None, target: Target, facts: Facts) -> int:
@@ -78,9 +80,28 @@ def _width(access: Access, var: Var, atomic: str | None, target: Target, facts: 
         native = [r.lanes for r in target.records(Atomic) if (r.op, r.dtype, r.scope) == kind]
         # Without an instruction, narrow elements share one 64-bit compare-and-swap.
         widest = min(widest, max(native, default=4 if bits(dtype_of(tensor)) == 16 else 1))
-    *rows, column = _indices(access)
+    *rows, column = indices_of(access.node)
     steps = [facts.divisor(stride) * facts.divisor(row) for stride, row in zip(outer, rows)]
-    return power_of_two_in(math.gcd(facts.divisor(at(column, {var: 0})), *steps), widest)
+    pace, start = pace_of(access, var) or 1, Linear.of(at(column, {var: 0}))
+    start.constant -= start.constant % pace  # neighbouring accesses may fill the gaps
+    return max(power_of_two_in(math.gcd(facts.divisor(start.build("int64")), *steps), widest) // pace, 1)
+
+
+def scatters(nest: Parallel, layout: Layout, target: Target) -> bool:
+    """Whether a warp's access to a tensor's rows would use only small parts of the sectors that it touches."""
+    digits = prime_digits(layout.threads)
+    lanes = [digit for position, digit in enumerate(digits) if count(digits[:position]) < target.lanes]
+    for access in effects_of(nest.body).accesses:
+        for axis, var in enumerate(nest.vars):
+            size = bits(dtype_of(access.buffer)) // 8
+            if scope_of(access.buffer) != Scope.GLOBAL or pace_of(access, var) != 1 or nest.extents[axis] * size < 64:
+                continue
+            run = 1
+            for digit in sorted([*layout.registers[:1], *lanes], key=lambda digit: digit.stride):
+                run *= digit.extent if (digit.axis, digit.stride) == (axis, run) else 1
+            if layout.registers and layout.registers[0].axis != axis and run * size < _SECTOR:
+                return True
+    return False
 
 
 @lru_cache(maxsize=1024)

@@ -3,6 +3,7 @@
 Gemms and annotations pin some fragments. A loop then takes its layout from a fragment, and hands it on to
 the others that it uses, the largest loops first. When nothing is left to hand on, the largest loop that
 remains gets a coalesced layout. A use that ends up in the wrong thread goes through shared memory.
+So does a fragment whose layout would scatter a loop's accesses to a tensor.
 """
 
 import math
@@ -20,8 +21,9 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.fragments import fragment_for, loop_for, placement, replicated
 from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.common.tree import allocations, annotate, layouts_in, team_around, walk, without
-from tl_passes_std.layout.coalesce import coalesced, spread
+from tl_passes_std.common.slots import MAX_STAGES, spare_bytes
+from tl_passes_std.common.tree import allocations, annotate, footprint, layouts_in, team_around, walk, without
+from tl_passes_std.layout.coalesce import coalesced, scatters, spread
 from tl_passes_std.layout.convert import through_shared
 from tl_passes_std.layout.sites import Site, Use, partials_in, sites_in
 
@@ -31,13 +33,20 @@ _REPLICATED_LIMIT = 32
 _SPARE_REGISTERS = 32
 """What it may cost to spare a fragment its way through shared memory."""
 
+_TURN_WORTHY = 4
+"""Steps for each thread."""
+
+_TURNING_BLOCKS = 3
+"""What must still fit on a processor when a fragment is turned in shared memory by choice."""
+
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     sites, facts = sites_in(launch), Facts(func)
     pinned = _pinned(launch, sites)
+    spare = 0 if MAX_STAGES in ctx.options else spare_bytes(launch.body, ctx, blocks=_TURNING_BLOCKS)
     while True:
-        inference = _Inference(sites, pinned, partials_in(launch.body), ctx, facts)
+        inference = _Inference(sites, pinned, partials_in(launch.body), ctx, facts, spare)
         foreign = inference.foreign_uses(launch)
         # A partial result cannot move, but one that every thread holds whole suits any loop.
         stuck = {use.tile: site.team.size for site in sites for use in site.uses if use in foreign and use.updates}
@@ -47,7 +56,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
 
     # A loop over one row of a fragment loses to the loops over all of it. If it chooses first, both may be served.
     if losers := {site for site in sites if site.nest and not foreign.isdisjoint(site.uses)}:
-        other = _Inference(sites, pinned, partials_in(launch.body), ctx, facts, losers)
+        other = _Inference(sites, pinned, partials_in(launch.body), ctx, facts, spare, losers)
         still = other.foreign_uses(launch)
         if still < foreign and other.registers() <= inference.registers() + _SPARE_REGISTERS:
             inference, foreign = other, still
@@ -95,9 +104,10 @@ class _Inference:
         partials: set[Var],
         ctx: Context,
         facts: Facts,
+        spare: int,
         first: Collection[Site] = (),
     ) -> None:
-        self.sites, self.partials, self.ctx = sites, partials, ctx
+        self.sites, self.partials, self.ctx, self.facts, self.spare = sites, partials, ctx, facts, spare
         self.tiles = dict(pinned)
         self.loops: dict[Site, Layout] = {}
         self.folded_in = {use.tile for site in sites for use in site.uses if use.updates}
@@ -145,10 +155,23 @@ class _Inference:
             layout = loop_for(self.tiles[use.tile], use.indexing, site.nest.extents)
             if layout is None or layout.thread_count != site.team.size:
                 continue
+            if self._is_better_turned(site, layout):
+                continue
             if layout.replication == 1 or self._may_replicate(site):
                 if placement(layout, use.indexing, self.tiles[use.tile]):
                     return layout
         return None
+
+    def _is_better_turned(self, site: Site, layout: Layout) -> bool:
+        """Whether its fragments should go through shared memory, so that the loop can follow a tensor's rows."""
+        assert site.nest is not None
+        tiles = {use.tile for use in site.uses}
+        if site.size < _TURN_WORTHY * site.team.size or any(use.updates for use in site.uses):
+            return False
+        if sum(map(footprint, tiles)) > self.spare or not scatters(site.nest, layout, self.ctx.target):
+            return False
+        own = coalesced(site.nest, site.team.size, self.ctx.target, self.facts, self._may_replicate(site))
+        return not scatters(site.nest, own, self.ctx.target)
 
     def _settle(self, site: Site, layout: Layout) -> None:
         self.loops[site] = layout

@@ -88,17 +88,20 @@ def _stages(stmt: Stmt) -> int:
 
 
 def _detached(load: TileLoad | None, loop: tirx.For, ctx: Context) -> Stmt | str:
-    """A load as a statement that needs nothing of the loop but its index, or why there is none."""
     if load is None:
         return "the tile is written elsewhere too, or read where an earlier step's value could show"
-    parts, stmt = statements(loop.body), load.stmt
-    if sum(load.tile.same_as(loaded_tile(part)) for part in parts) > 1:
+    if sum(load.tile.same_as(loaded_tile(part)) for part in statements(loop.body)) > 1:
         return "the tile is loaded twice in one step"
-    for name in reversed(parts):
+    return detached(load.stmt, load.tile, loop, ctx)
+
+
+def detached(stmt: Stmt, tile: Var, loop: tirx.For, ctx: Context) -> Stmt | str:
+    """A load of `tile` as a statement that needs nothing of the loop but its index, or why there is none."""
+    for name in reversed(statements(loop.body)):
         if isinstance(name, tirx.Bind) and all(op.level is Level.PURE for op in effects_of(name).ops):
             stmt = substitute(stmt, {name.var: name.value})
     inside, sources = effects_of(loop.body), effects_of(stmt).reads
-    if sources & inside.writes or variables(stmt) & (set(defined_in(loop.body)) - set(defined_in(stmt)) - {load.tile}):
+    if sources & inside.writes or variables(stmt) & (set(defined_in(loop.body)) - set(defined_in(stmt)) - {tile}):
         return "what it loads, or from where, depends on the loop's own work"
     if exits(loop) and any(scope_of(source) != Scope.GLOBAL and shape_of(source) != (1,) for source in sources):
         return "a step after the loop's `break` might read outside a tile"

@@ -9,7 +9,6 @@ from tvm.tirx import PrimFunc
 
 from tl_core.ir import thread_ops
 from tl_core.ir.dtypes import bits, dtype_of
-from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import (
     Scope,
@@ -30,7 +29,11 @@ from tl_core.ir.nodes import (
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.linear import Linear
+from tl_passes_std.analysis.tables import power_of_two_in
 from tl_passes_std.common.tree import allocate, allocations, layouts_in, reshaped, without
+
+_SMALL = 2**14
+"""No loop of more steps than this is written out."""
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -43,7 +46,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     def offset(buffer: Var, indices: list[Expr]) -> Expr:
         if scope_of(buffer) == Scope.LOCAL and len(indices) == 1 and dtype_of(indices[0]) == "int32":
             return indices[0]
-        dtype = "int64" if launch.settings["wide"] and scope_of(buffer) == Scope.GLOBAL else "int32"
+        wide = scope_of(buffer) == Scope.GLOBAL and (launch.settings["wide"] or _has_huge_terms(buffer, indices, facts))
+        dtype = "int64" if wide else "int32"
         indices = [Linear.of(index).build(dtype) if dtype == "int32" else cast(index, dtype) for index in indices]
         if buffer in layouts:
             return facts.simplify(layouts[buffer].linear_offset(indices))
@@ -64,21 +68,32 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     kinds = (tirx.AllocBuffer, tirx.BufferStore, TensorLoad, TensorRegion)
     body = rewrite(without(launch.body, lambda stmt: thread_ops.TOUCH.matches(stmt)), kinds, change)
     host = tuple(rewrite(bind, kinds, change) for bind in launch.host)
-    updated = {access.buffer for access in effects_of(launch.body).accesses if access.mode == "a"}
-    whole_words = [n for n, param in enumerate(func.params) if param in updated and _fills_whole_words(param, facts)]
+    granules = [_granule(param, facts) if is_buffer(param) else 0 for param in func.params]
     func = PrimFunc([flat.get(param, param) for param in func.params], func.body, func.ret_type, func.attrs, func.span)
-    return launch.into(func, body=body, host=host, settings={**launch.settings, "whole_words": whole_words})
+    return launch.into(func, body=body, host=host, settings={**launch.settings, "granules": granules})
 
 
-def _fills_whole_words(tensor: Var, facts: Facts) -> bool:
-    """Whether each 32-bit word that holds some of the tensor holds nothing else."""
-    (*strides, last), step = strides_of(tensor) or [None], max(32 // bits(dtype_of(tensor)), 1)
-    if step == 1:
-        return True
-    runs = [*strides, *list(tensor.ty.shape)[-1:]]
-    return (
-        tensor.ty.data_alignment >= 4
-        and last is not None
-        and static(last) == 1
-        and all(facts.divisor(n) % step == 0 for n in runs)
-    )
+def _has_huge_terms(tensor: Var, indices: list[Expr], facts: Facts) -> bool:
+    """Whether steps that lie far outside the tensor would need constants of more than 32 bits."""
+    total = 0
+    for index, stride in zip(indices, strides_of(tensor)):
+        form, step = Linear.of(index), abs(static(stride) or 1)
+        total += abs(form.constant) * step
+        for atom, factor in form:
+            most = max(map(abs, facts.bounds(atom))) if abs(factor) * step > _SMALL else 0
+            total += abs(factor) * step * (most if 0 < most <= _SMALL else 1)
+    return total >= 2**31
+
+
+def _granule(tensor: Var, facts: Facts) -> int:
+    """The most bytes such that each aligned run of that many lies wholly inside the tensor, or outside it."""
+    strides, sizes, width = strides_of(tensor), list(tensor.ty.shape), bits(dtype_of(tensor))
+    if not strides or static(strides[-1]) != 1:
+        return width // 8
+    elements = math.gcd(*map(facts.divisor, [*strides[:-1], sizes[-1]]))
+    return power_of_two_in(elements * width, tensor.ty.data_alignment * 8) // 8
+
+
+def granules_of(func: PrimFunc) -> dict[Var, int]:
+    """For each tensor, once its shape is gone, what `_granule` found."""
+    return dict(zip(func.params, map(int, Launch.of(func).settings.get("granules", ()))))

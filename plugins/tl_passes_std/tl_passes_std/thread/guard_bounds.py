@@ -18,6 +18,7 @@ from tl_core.ir.nodes import (
     all_of,
     cast,
     const,
+    is_buffer,
     mutate,
     scope_of,
     sequence,
@@ -40,25 +41,27 @@ Known = tuple[Linear, ...]
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
-    return launch.into(func, body=_Guards(Facts(func)).block(launch.body, ()))
-
-
-def _learnt(condition: Expr, known: Known, during: object = ()) -> Known:
-    """What is known where `condition` held, leaving out whatever the code `during` may change."""
-    forms = [(part, form) for part in conjuncts(condition) if (form := shortfall(part)) is not None]
-    changed = effects_of(during).writes if forms else set()
-    return (*known, *(form for part, form in forms if not variables(part) & changed))
+    aliases = set(filter(is_buffer, func.params)) if ctx.variant.overlapping else set()
+    return launch.into(func, body=_Guards(Facts(func), aliases).block(launch.body, ()))
 
 
 class _Guards:
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
+    def __init__(self, facts: Facts, aliases: set[Var]) -> None:
+        """A write to any of the `aliases` may change them all."""
+        self.facts, self.aliases = facts, aliases
+
+    def _learnt(self, condition: Expr, known: Known, during: object = ()) -> Known:
+        """What is known where `condition` held, leaving out whatever the code `during` may change."""
+        forms = [(part, form) for part in conjuncts(condition) if (form := shortfall(part)) is not None]
+        changed = effects_of(during).writes if forms else set()
+        changed = changed | self.aliases if changed & self.aliases else changed
+        return (*known, *(form for part, form in forms if not variables(part) & changed))
 
     def block(self, body: Stmt, known: Known) -> Stmt:
         out, parts = [], statements(body)
         for position, stmt in enumerate(parts):
             if (promise := ops.ASSUME.match(stmt)) is not None:
-                known = _learnt(promise.args[0], known, parts[position:])
+                known = self._learnt(promise.args[0], known, parts[position:])
             out.append(stmt if promise is not None else self._statement(stmt, known))
         return sequence(out)
 
@@ -69,9 +72,9 @@ class _Guards:
         if bodies(stmt):
             steer, inside = header(stmt), [known] * 2
             if isinstance(stmt, tirx.For):
-                inside = [_learnt(stmt.loop_var < stmt.extent, known, stmt.body)]
+                inside = [self._learnt(stmt.loop_var < stmt.extent, known, stmt.body)]
             elif isinstance(stmt, tirx.IfThenElse):
-                inside = [_learnt(test, known, stmt) for test in (steer, negation(steer))]
+                inside = [self._learnt(test, known, stmt) for test in (steer, negation(steer))]
             inner = [self.block(body, facts) for body, facts in zip(bodies(stmt), inside)]
             return rebuilt(stmt, inner, None if steer is None else self._loads(steer, known))
         if isinstance(stmt, tirx.BufferStore):
@@ -83,7 +86,7 @@ class _Guards:
         inside_tensor = self._inside(tensor, indices, known)
         if static(inside_tensor) == 1:
             return self._loads(stmt, known)
-        condition, guarded = self._loads(inside_tensor, known), self._loads(stmt, _learnt(inside_tensor, known))
+        condition, guarded = self._loads(inside_tensor, known), self._loads(stmt, self._learnt(inside_tensor, known))
         if not isinstance(stmt, tirx.Bind):
             return when(condition, guarded, stmt.span)
         dtype, span = dtype_of(stmt.var), stmt.span
@@ -96,7 +99,8 @@ class _Guards:
             if ops.IF_THEN_ELSE.matches(part):
                 test = part.args[0]
                 sides = [
-                    self._loads(side, _learnt(held, known)) for side, held in zip(part.args[1:], (test, negation(test)))
+                    self._loads(side, self._learnt(held, known))
+                    for side, held in zip(part.args[1:], (test, negation(test)))
                 ]
                 return with_args(part, [mutator.mutate(test), *sides])
             guarded = mutator.default_mutate(part)

@@ -22,6 +22,7 @@ from tl_core.ir.nodes import const, extents_of, region, rewrite, scope_of, seque
 from tl_core.pipeline import Context
 from tl_passes_std.common.folds import FOLDS
 from tl_passes_std.common.tree import Cell
+from tl_passes_std.thread.flatten import granules_of
 
 _COMBINE = {**FOLDS, "exchange": lambda _, value: value, "store": lambda _, value: value}
 _ON_BITS = ("load", "store", "exchange", "and", "or", "xor")
@@ -88,9 +89,13 @@ class _Method(NamedTuple):
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
-    records = {(r.op, r.dtype, r.lanes, r.scope): r for r in ctx.target.records(Atomic)}
+    offered = {(r.op, r.dtype, r.lanes, r.scope): r for r in ctx.target.records(Atomic)}
+    records = {
+        key: record for key, record in offered.items() if record.option is None or ctx.options.get(record.option)
+    }
+    withheld = {(r.op, r.dtype, r.scope): r for key, r in offered.items() if key not in records}
     confined = {key: record for key, record in records.items() if not record.rewrites_word}
-    whole_words = {func.params[int(position)] for position in Launch.of(func).settings.get("whole_words", ())}
+    whole_words = {tensor for tensor, size in granules_of(func).items() if size >= 4}
     noted: set[tuple[int | None, str, str]] = set()
 
     def lower(stmt: tirx.Bind | tirx.Evaluate) -> Stmt:
@@ -109,6 +114,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         update = _Update(op, order, part.source, start, lanes, tuple(operands), result is not None, span, seen)
         method = _choose(update, records if part.source in whole_words else confined)
         text = method.description + (f", {method.lanes} elements at once" if method.lanes > 1 else "")
+        if other := withheld.get((op, dtype_of(part.source), scope_of(part.source))):
+            text = f"a compare-and-swap loop, as {other.name} can lose updates; the option {other.option} allows it"
         if (key := (span and span.line, op, text)) not in noted:
             noted.add(key)
             ctx.note(span, f"atomic {op}", text)

@@ -1,4 +1,4 @@
-"""Turns each vectorised loop into operations on vectors.
+"""Turns into operations on vectors each vectorised loop, and each plain one that walks along a tensor's row.
 
 An access is as wide as its contiguity and alignment allow, and is split or gathered otherwise. A statement
 that cannot take a vector runs lane by lane, between the others. A guard that may flip within the vector
@@ -23,11 +23,11 @@ from tl_core.ir.nodes import (
     find,
     load,
     loop,
+    mutate,
     region,
     rewrite,
     scope_of,
     sequence,
-    starts_of,
     statements,
     static,
     store,
@@ -39,38 +39,62 @@ from tl_passes_std.analysis.conditions import COMPARISONS, same_for_all, shortfa
 from tl_passes_std.analysis.facts import Facts, at
 from tl_passes_std.analysis.linear import DIVISIONS, Linear, mentions
 from tl_passes_std.analysis.tables import power_of_two_in
+from tl_passes_std.common.elementwise import indices_of
 from tl_passes_std.common.tree import bodies, counted, fresh, map_bodies, stored_bits, walk
+from tl_passes_std.thread.flatten import granules_of
+from tl_passes_std.thread.runs import adjacent, covering_loads, widest_access
 
 _WIDEST = 32
+_STRICT = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Min, tirx.Max, tirx.Cast)
+"""Nodes that always work out their operands."""
+_LONGEST_STEP = 4
+"""Between the lanes of a load that is worth taking in whole runs."""
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch, facts = Launch.of(func), Facts(func)
+    granules = granules_of(func)
 
     def change(stmt: tirx.For) -> Stmt:
-        if stmt.kind != ForKind.VECTORIZED:
-            return stmt
-        extent, span = static(stmt.extent), stmt.span
+        extent, span, asked = static(stmt.extent), stmt.span, stmt.kind == ForKind.VECTORIZED
         if extent is None:
-            return loop(stmt.loop_var, stmt.extent, stmt.body, span=span)
-        lanes = power_of_two_in(extent, _WIDEST)
+            return loop(stmt.loop_var, stmt.extent, stmt.body, span=span) if asked else stmt
+        lanes = power_of_two_in(extent, _WIDEST if asked else _natural_width(stmt, facts, ctx))
         if lanes == 1 or not _is_worthwhile(stmt) or not _may_distribute(stmt, ctx):
-            return loop(stmt.loop_var, extent, stmt.body, ForKind.UNROLLED, span)
+            return loop(stmt.loop_var, extent, stmt.body, ForKind.UNROLLED, span) if asked else stmt
+
+        widths: dict[str, int] = {}
 
         def part(number: Index) -> Stmt:
             lane = stmt.loop_var if lanes == extent else Var(stmt.loop_var.name, stmt.loop_var.ty)
             facts.count(lane, lanes)
-            vectorizer = _Vectorizer(lane, lanes, facts, ctx.target.vector_bytes, _carried(stmt))
+            if isinstance(number, Var):
+                facts.count(number, extent // lanes)
+            vectorizer = _Vectorizer(lane, lanes, facts, ctx.target.vector_bytes, _carried(stmt), granules)
             body = vectorizer.run(
                 stmt.body if lanes == extent else at(stmt.body, {stmt.loop_var: number * lanes + lane})
             )
-            for name, size in vectorizer.widths.items():
-                ctx.note(span, stmt.annotations.get("label", "loop"), f"{name} is accessed {size} bytes at a time")
+            widths.update(vectorizer.widths)
             return body
 
-        return counted("part", extent // lanes, part, span=span)
+        parts = counted("part", extent // lanes, part, ForKind.UNROLLED if asked else stmt.kind, span=span)
+        for name, size in widths.items():
+            ctx.note(span, stmt.annotations.get("label", "loop"), f"{name} is accessed {size} bytes at a time")
+        return parts if asked or widths else stmt
 
     return launch.into(func, body=rewrite(launch.body, tirx.For, change))
+
+
+def _natural_width(stmt: tirx.For, facts: Facts, ctx: Context) -> int:
+    """For an innermost loop: how many steps make the widest aligned run of a tensor."""
+    if stmt.annotations or find(stmt.body, (tirx.For, tirx.While)):
+        return 1
+    widths = [1]
+    for tensor, _, node in effects_of(stmt.body).accesses:
+        if scope_of(tensor) == Scope.GLOBAL and Linear.of(_index(node)).slope(stmt.loop_var) == 1:
+            first = facts.divisor(at(_index(node), {stmt.loop_var: 0}))
+            widths.append(power_of_two_in(first, widest_access(tensor, ctx.target.vector_bytes)))
+    return max(widths)
 
 
 def _is_worthwhile(stmt: tirx.For) -> bool:
@@ -80,7 +104,7 @@ def _is_worthwhile(stmt: tirx.For) -> bool:
 
 
 def _index(node: TensorLoad | tirx.BufferStore | TensorRegion) -> Expr:
-    return starts_of(node)[0] if isinstance(node, TensorRegion) else node.indices[0]
+    return indices_of(node)[0]
 
 
 def _carried(stmt: tirx.For) -> set[Var]:
@@ -116,8 +140,11 @@ def _may_distribute(stmt: tirx.For, ctx: Context) -> bool:
 
 
 class _Vectorizer:
-    def __init__(self, lane: Var, lanes: int, facts: Facts, vector_bytes: int, carried: set[Var]) -> None:
+    def __init__(
+        self, lane: Var, lanes: int, facts: Facts, vector_bytes: int, carried: set[Var], granules: dict[Var, int]
+    ) -> None:
         self.lane, self.lanes, self.facts, self.vector_bytes, self.carried = lane, lanes, facts, vector_bytes, carried
+        self.granules = granules
         self.vectors: dict[Var, Var] = {}
         """For each named value that differs between lanes, the vector that holds it."""
         self.widths: dict[str, int] = {}
@@ -155,10 +182,10 @@ class _Vectorizer:
             return tirx.IfThenElse(everywhere, self._block(stmt.then_case), edge, stmt.span)
         if ops.ASSUME.matches(stmt):
             return sequence([])
-        if bodies(stmt) or (isinstance(stmt, tirx.BufferStore) and stmt.buffer in self.carried):
+        if bodies(stmt):
             return self._lane_by_lane(stmt)
         if isinstance(stmt, tirx.BufferStore):
-            return self._store(stmt)
+            return self._fold(stmt) if stmt.buffer in self.carried else self._store(stmt)
         if ops.ATOMIC.matches(stmt.value):
             return self._atomic(stmt)
         if not (isinstance(stmt, tirx.Bind) and self._varies(stmt.value)):
@@ -166,6 +193,22 @@ class _Vectorizer:
         value = self._value(stmt.value)
         self.vectors[stmt.var] = Var(stmt.var.name, value.ty)
         return tirx.Bind(self.vectors[stmt.var], value, stmt.span)
+
+    def _fold(self, stmt: tirx.BufferStore) -> Stmt:
+        """A store that the next lane builds on. What it takes in from other memory can still come in vectors."""
+        names: list[Stmt] = []
+
+        def visit(part: Expr, mutator: tvm_ffi.StructuralMutator) -> Expr:
+            sources = effects_of(part).reads
+            if stmt.buffer in sources:
+                return mutator.default_mutate(part) if isinstance(part, _STRICT) else part
+            if all(scope_of(source) == Scope.LOCAL for source in sources) or not self._varies(part):
+                return part
+            names.append(self._statement(tirx.Bind(name := Var("taken", part.ty), part, stmt.span)))
+            return name
+
+        value = mutate(stmt.value, (*_STRICT, TensorLoad, Call, tirx.And, tirx.Or, *DIVISIONS), visit)
+        return sequence([*names, self._lane_by_lane(store(stmt.buffer, list(stmt.indices), value, stmt.span))])
 
     def _everywhere(self, condition: Expr) -> Expr | None:
         return None if mentions(condition, self.vectors) else throughout(condition, {self.lane: self.lanes}, self.facts)
@@ -176,12 +219,8 @@ class _Vectorizer:
         first, width, size = at(index, {self.lane: 0}), 1, stored_bits(buffer)
         if not mentions(index, self.vectors) and Linear.of(index).slope(self.lane) == 1:
             first = self.facts.simplify(first)
-            room = (
-                self.lanes
-                if scope_of(buffer) == Scope.LOCAL
-                else min(self.vector_bytes, buffer.ty.data_alignment) * 8 // size
-            )
-            width = power_of_two_in(self.facts.divisor(first), max(min(room, self.lanes), 1))
+            room = self.lanes if scope_of(buffer) == Scope.LOCAL else widest_access(buffer, self.vector_bytes)
+            width = power_of_two_in(self.facts.divisor(first), min(room, self.lanes))
         if scope_of(buffer) != Scope.LOCAL:
             self.widths[buffer.name] = max(width * size // 8, 1)
         return first, width
@@ -203,7 +242,7 @@ class _Vectorizer:
 
     def _store(self, stmt: tirx.BufferStore) -> Stmt:
         def make(index: Expr, width: int, value: Expr) -> Stmt:
-            return store(stmt.buffer, [_run(index, width)], value, stmt.span)
+            return store(stmt.buffer, [adjacent(index, width)], value, stmt.span)
 
         return sequence(self._each_piece(stmt.buffer, stmt.indices[0], [stmt.value], stmt.span, make))
 
@@ -237,14 +276,9 @@ class _Vectorizer:
         """The vector for a value that differs between lanes."""
         dtype = with_lanes(dtype_of(value), self.lanes)
         if isinstance(value, Var):
-            return self.vectors.get(value) if value in self.vectors else _run(expr(0, dtype_of(value)), self.lanes)
+            return self.vectors.get(value) if value in self.vectors else adjacent(expr(0, dtype_of(value)), self.lanes)
         if isinstance(value, TensorLoad):
-            first, width = self._pieces(value.source, value.indices[0])
-            if width == 1:
-                return self._gather(value)
-            return self._join(
-                [load(value.source, [_run(first + start, width)]) for start in range(0, self.lanes, width)]
-            )
+            return self._load(value)
         if isinstance(value, tirx.Cast):
             return tirx.Cast(dtype, self._value(value.value))
         if isinstance(value, tirx.Select):
@@ -258,6 +292,21 @@ class _Vectorizer:
         if isinstance(value, tirx.And | tirx.Or) and not _is_harmless(value.b):
             return self._gather(value)
         return type(value)(self._vector(value.a), self._vector(value.b))
+
+    def _load(self, read: TensorLoad) -> Expr:
+        tensor, (index,) = read.source, read.indices
+        first, width = self._pieces(tensor, index)
+        if width < self.lanes and tensor in self.granules and stored_bits(tensor) >= 8:
+            step = None if mentions(index, self.vectors) else Linear.of(self.facts.simplify(index)).slope(self.lane)
+            if step and abs(step) <= _LONGEST_STEP:
+                limit = min(self.granules[tensor], self.vector_bytes)
+                picked = covering_loads(tensor, self.facts.simplify(first), step, self.lanes, limit, self.facts)
+                if len(picked.vectors) < self.lanes // width:
+                    self.widths[tensor.name] = max(bits(dtype_of(part)) for part in picked.vectors) // 8
+                    return picked
+        if width == 1:
+            return self._gather(read)
+        return self._join([load(tensor, [adjacent(first + start, width)]) for start in range(0, self.lanes, width)])
 
     def _choice(self, choice: Call, dtype: str) -> Expr:
         condition, chosen, other = choice.args
@@ -275,10 +324,6 @@ def _is_harmless(value: Expr) -> bool:
     """Whether it may be worked out in lanes that do not want it."""
     divides = any(is_integer(dtype_of(node)) and not static(node.b) for node in find(value, DIVISIONS))
     return not divides and not find(value, TensorLoad)
-
-
-def _run(first: Expr, width: int) -> Expr:
-    return first if width == 1 else tirx.Ramp(first, expr(1, dtype_of(first)), width)
 
 
 def _slice(vector: Var, start: int, width: int) -> Expr:

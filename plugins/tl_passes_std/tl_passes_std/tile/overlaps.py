@@ -92,7 +92,7 @@ def _in_pieces(copy: Call, room: list[int], expand: Callable[[Call], Stmt]) -> S
     )
     empty = [expr(size) <= 0 for size in sizes]
     safe = reduce(tirx.Or, [*empty, one_piece, _lie_apart(source, destination), rising, falling])
-    backward = tirx.NE(_address(source) < _address(destination), falling)
+    backward = tirx.NE(_corner(source) < _corner(destination), falling)
     return sequence(
         [ops.ASSERT.stmt(safe, span=span, message=problem), tirx.Bind(direction, backward, span), pieces([])]
     )
@@ -137,12 +137,18 @@ def _bytes_of(part: TensorRegion) -> tuple[Expr, Expr]:
         first, last = tirx.max(_wide(start), 0), tirx.min(_wide(start) + _wide(extent), _wide(size)) - 1
         ends = first * _wide(step), last * _wide(step)
         low, high = low + tirx.min(*ends), high + tirx.max(*ends)
-    origin, width = _address(region(tensor, [0] * len(part.region))), bits(dtype_of(tensor))
-    return origin + low * width // 8, origin + high * width // 8 + itemsize(dtype_of(tensor))
+    return _address(tensor, low), _address(tensor, high) + itemsize(dtype_of(tensor))
 
 
-def _address(part: TensorRegion) -> Expr:
-    return ops.ADDRESS(region(part.source, starts_of(part)), dtype="int64")
+def _corner(part: TensorRegion) -> Expr:
+    steps = zip(starts_of(part), strides_of(part.source))
+    return _address(part.source, sum((_wide(start) * _wide(step) for start, step in steps), _wide(0)))
+
+
+def _address(tensor: Var, offset: Expr) -> Expr:
+    """As a number, since the element may lie outside the tensor."""
+    origin = ops.ADDRESS(region(tensor, [0] * len(tensor.ty.shape)), dtype="int64")
+    return origin + offset * bits(dtype_of(tensor)) // 8
 
 
 def _wide(value: Index) -> Expr:

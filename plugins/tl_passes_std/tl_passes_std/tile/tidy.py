@@ -40,6 +40,7 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import is_arithmetic
 from tl_passes_std.analysis.linear import INDEX_DTYPES
 from tl_passes_std.analysis.wrapping import with_wraps_marked
+from tl_passes_std.common.elementwise import indices_of
 from tl_passes_std.common.tree import (
     Cell,
     Parallel,
@@ -82,7 +83,7 @@ def _inline_indices(body: Stmt) -> Stmt:
 
 
 def _with_plain_indices(node: TensorLoad | tirx.BufferStore | TensorRegion) -> object:
-    indices = starts_of(node) if isinstance(node, TensorRegion) else list(node.indices)
+    indices = indices_of(node)
     if all(dtype_of(index) in INDEX_DTYPES for index in indices):
         return node
     plain = [i if dtype_of(i) in INDEX_DTYPES else cast(i, INDEX_DTYPES[bits(dtype_of(i)) >= 32]) for i in indices]

@@ -1,0 +1,83 @@
+"""Starts a loop's copies from a tensor to a fragment one step early, so that each step's work hides a load.
+
+The next step's values wait in registers, in the tensor's dtype: converting them would wait for the load.
+"""
+
+import math
+
+from tvm import tirx
+from tvm.tirx import ForKind, PrimFunc, Stmt
+
+from tl_core.ir import ops
+from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import (
+    Index,
+    Scope,
+    buffer,
+    is_whole,
+    scope_of,
+    sequence,
+    shape_of,
+    statements,
+    static,
+    when,
+    whole,
+    with_body,
+)
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.facts import at
+from tl_passes_std.analysis.linear import mentions
+from tl_passes_std.common.marks import Team
+from tl_passes_std.common.tree import allocate, footprint, map_teamwise, walk
+from tl_passes_std.schedule.pipeline import detached
+
+_MOST_BYTES = 128
+"""That wait in each thread."""
+
+_FEWEST_STEPS = 3
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    if ops.GEMM in effects_of(launch.body).ops:  # its registers are spoken for
+        return func
+    return launch.into(func, body=map_teamwise(launch, lambda stmt, team: _prefetching(stmt, team, ctx)))
+
+
+def _loads_fragment(stmt: Stmt) -> bool:
+    copy = ops.COPY.match(stmt)
+    route = copy is not None and [scope_of(part.source) for part in copy.args]
+    return route == [Scope.GLOBAL, Scope.FRAGMENT] and is_whole(stmt.value.args[1])
+
+
+def _prefetching(loop: Stmt, team: Team, ctx: Context) -> Stmt | None:
+    if (
+        not isinstance(loop, tirx.For)
+        or loop.kind != ForKind.SERIAL
+        or (static(loop.extent) or math.inf) < _FEWEST_STEPS
+    ):
+        return None
+    if any(_loads_fragment(stmt) and around for stmt, around in walk(loop.body)):
+        return None
+    before, body, room = [], [], _MOST_BYTES * team.size
+    for stmt in statements(loop.body):
+        body.append(stmt)
+        if not _loads_fragment(stmt):
+            continue
+        source, destination = stmt.value.args
+        tile, span = destination.source, stmt.span
+        waiting = buffer(f"{tile.name}_next", shape_of(tile), dtype_of(source.source), Scope.FRAGMENT)
+        early = detached(ops.COPY.stmt(source, whole(waiting), span=span), waiting, loop, ctx)
+        if isinstance(early, str) or footprint(waiting) > room or not mentions(early, {loop.loop_var}):
+            continue
+        room -= footprint(waiting)
+        before += [allocate(waiting, span), _started(early, loop, 0)]
+        body[-1:] = [ops.COPY.stmt(whole(waiting), destination, span=span), _started(early, loop, loop.loop_var + 1)]
+        ctx.note(span, "copy", "started one step ahead")
+    return sequence([*before, with_body(loop, sequence(body))]) if before else None
+
+
+def _started(load: Stmt, loop: tirx.For, step: Index) -> Stmt:
+    return when(loop.extent > step, at(load, {loop.loop_var: step}), load.span)
