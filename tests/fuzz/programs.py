@@ -146,7 +146,15 @@ def _small_blocks(dice):
     """Only a grid of run-time size can be short and still have its blocks merged."""
     grid, size = dice.pick((11,), (40,), (1,), (9, 2), (3, 2, 2)), dice.pick(128, 32, 256, 1, 100)
     w = Writer(dice.random, grid, size, dice.pick(0, 0, 0.3))
-    streams.pointwise(w)
+    if dice.chance(0.5):
+        streams.pointwise(w)
+    else:
+        w.tiles.append(tile_ops.new_tile(w, w.shape(most=256)))
+        kinds = [tile_ops.parallel, tile_ops.reduce, tile_ops.copy, tile_ops.atomic, tile_ops.fill, name_scalar]
+        for _ in range(w.between(1, 3)):
+            w.pick(*kinds)(w)
+        w.observe(w.tiles)
+
     return w.text(_options(w), run_time_grid=0.9)
 
 
@@ -156,7 +164,7 @@ def generate(random, statements=None, barriers=True):
     `statements` overrides its length. Without `barriers`, it is not scheduled by hand, and uses less shared memory.
     """
     dice = Writer(random, (), 1, 0)
-    if statements is None and dice.chance(0.05):
+    if statements is None and dice.chance(0.08):
         return _small_blocks(dice)
 
     centre = dice.pick(None, gemms.matmul, None, gemms.attention)

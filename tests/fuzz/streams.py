@@ -85,7 +85,7 @@ def loop_of_loads(w):
     source = w.window(shape, w.dtype(-3, 3), -3, 3, along=[*[None] * (len(shape) - 1), k])
     w.emit(f"T.clear({sums.name})")
     extent = w.pick(k.high + 1, f"{w.pick(*w.scalars)} % {k.high + 2}")
-    with w.block(f"for {k} in T.{w.pick('serial', 'Pipelined')}({extent}):", k.high + 1, [k]):
+    with w.block(f"for {k} in T.Pipelined({extent}, num_stages=2):", k.high + 1, [k]):
         w.emit(f"T.copy({source.part()}, {tile.name})")
         with over(w, shape) as steps:
             w.emit(f'{sums.at(steps)} += T.cast({tile.at(steps)}, "float32")')

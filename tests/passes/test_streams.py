@@ -46,6 +46,27 @@ def test_small_blocks_are_merged(target, by_thread, n):
     assert all(16 in sizes for sizes in global_accesses(one_each(by_thread)))
 
 
+@pytest.mark.parametrize("rows", [1, 21])
+def test_blocks_of_a_short_row_are_merged_with_their_tiles(target, rows):
+    m = T.dynamic("m")
+
+    @T.prim_func
+    def kernel(X: T.Tensor((m, 128), "float16"), Order: T.Tensor((m,), "int32"), Y: T.Tensor((m, 128), "float16")):
+        with T.Kernel(m, threads=128) as block:
+            row = Order[block]
+            x, peak = T.alloc_fragment((128,), "float32"), T.alloc_fragment((1,), "float32")
+            T.copy(X[row, :], x)
+            T.reduce_max(x, peak, dim=0)
+            for j in T.Parallel(128):
+                Y[block, j] = x[j] - peak[0] + row
+
+    x, order = integers((rows, 128), "float16", -100, 100), np.arange(rows, dtype="int32")[::-1].copy()
+    run(target, kernel, x, order, y := np.zeros_like(x))
+    same(y, x[order] - x[order].max(1, keepdims=True) + order[:, None])
+    assert "each block does the work of 8" in on_hopper(kernel).explain()
+    assert "shared memory: 0 of" in on_hopper(kernel).explain()
+
+
 def test_a_merged_block_stops_at_the_end_of_the_grid(target):
     @T.prim_func
     def kernel(Y: T.Tensor((1024,), "int32"), blocks: T.int32):
@@ -141,7 +162,7 @@ def test_a_loop_loads_its_next_fragment_early(target, steps):
         with T.Kernel(1, threads=64):
             x, sums = T.alloc_fragment((8, 64), "float32"), T.alloc_fragment((64,), "float32")
             T.clear(sums)
-            for step in T.serial(count):
+            for step in T.Pipelined(count, num_stages=2):
                 T.copy(X[step * 8, 0], x)
                 T.reduce_sum(x, sums, dim=0, clear=False)
             T.copy(sums, Y)

@@ -54,3 +54,17 @@ def test_narrow_and_wide_integers_share_their_maximum(target):
     x, y = integers(32, "int8", -99, 99), np.zeros(32, "int32")
     run(target, program, x, y)
     same(y, np.maximum(x, x[::-1]) + np.maximum(np.arange(32), 7))
+
+
+def test_a_hash_of_a_block_index_that_is_always_zero(target):
+    @T.prim_func
+    def kernel(X: T.Tensor((3, 24), "int32"), Y: T.Tensor((3,), "int32")):
+        with T.Kernel(1, 3, threads=32) as (zero, block):
+            T.use_swizzle(3)
+            x = T.alloc_shared((3, 24), "int32")
+            T.copy(X, x)
+            Y[block] = x[(zero * 747796405) % 3, block // 2]
+
+    x, y = np.arange(72, dtype="int32").reshape(3, 24), np.ones(3, "int32")
+    run(target, kernel, x, y)
+    same(y, [0, 0, 1])

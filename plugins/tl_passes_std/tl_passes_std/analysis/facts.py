@@ -72,10 +72,13 @@ class Facts:
         if isinstance(value, tirx.IntImm | Var):
             return value
         hidden: dict[Var, Expr] = {}
-        value = self._analyzer.simplify(self._shield(value, hidden))
-        if not (split := rewrite(value, (tirx.FloorDiv, tirx.FloorMod), self._split_digits)).same_as(value):
-            value = self._analyzer.simplify(split)
-        return substitute(value, hidden)
+        try:
+            plain = self._analyzer.simplify(self._shield(value, hidden))
+            if not (split := rewrite(plain, (tirx.FloorDiv, tirx.FloorMod), self._split_digits)).same_as(plain):
+                plain = self._analyzer.simplify(split)
+        except ValueError:  # the analyzer multiplied constants out, and one passed its dtype
+            return value
+        return substitute(plain, hidden)
 
     def _split_digits(self, node: tirx.FloorDiv | tirx.FloorMod) -> Expr:
         """Takes out of a division the terms too small to carry, which the analyzer misses when there are several.

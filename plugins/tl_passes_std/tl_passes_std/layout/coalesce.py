@@ -13,12 +13,12 @@ from tl_core.ir import ops
 from tl_core.ir.dtypes import bits, dtype_of
 from tl_core.ir.effects import Access, effects_of
 from tl_core.ir.layouts import Digit, Layout, copies, count
-from tl_core.ir.nodes import Scope, expr, find, scope_of, static, strides_of
+from tl_core.ir.nodes import Scope, expr, find, scope_of, static, strides_of, variables
 from tl_passes_std.analysis.facts import Facts, at
 from tl_passes_std.analysis.linear import Linear, mentions
 from tl_passes_std.analysis.tables import divisors, power_of_two_in, prime_digits
 from tl_passes_std.common.elementwise import indices_of
-from tl_passes_std.common.tree import Parallel
+from tl_passes_std.common.tree import Parallel, defined_in
 
 _WIDEST = 16
 """Lanes."""
@@ -29,7 +29,9 @@ _SECTOR = 32
 
 def coalesced(nest: Parallel, threads: int, target: Target, facts: Facts, may_replicate: bool = True) -> Layout:
     accesses = [a for a in effects_of(nest.body).accesses if scope_of(a.buffer) in (Scope.GLOBAL, Scope.SHARED)]
-    accesses.sort(key=lambda access: (scope_of(access.buffer) != Scope.GLOBAL, access.mode == "r"))
+    accesses.sort(
+        key=lambda access: (scope_of(access.buffer) != Scope.GLOBAL, access.mode == "r", -_reach(access, nest))
+    )
     walks = [
         (access, axis)
         for access in accesses
@@ -58,6 +60,13 @@ def coalesced(nest: Parallel, threads: int, target: Target, facts: Facts, may_re
             run = max(min(width * bits(dtype_of(access.buffer)) // 8, target.vector_bytes), 4)
             abreast = target.banks * 4 // run
     return spread(nest.extents, threads, axis, min(width, _WIDEST), abreast, may_replicate)
+
+
+def _reach(access: Access, nest: Parallel) -> int:
+    """At most how many elements the loop takes through an access."""
+    used = variables(indices_of(access.node))
+    named = used - set(nest.vars) and not used.isdisjoint(defined_in(nest.body))
+    return math.prod(extent for var, extent in zip(nest.vars, nest.extents) if named or var in used)
 
 
 def pace_of(access: Access, var: Var) -> int | None:

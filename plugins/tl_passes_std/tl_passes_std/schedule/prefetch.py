@@ -1,12 +1,10 @@
-"""Starts a loop's copies from a tensor to a fragment one step early, so that each step's work hides a load.
+"""Starts a `T.Pipelined` loop's copies to fragments one step early, so that each step's work hides a load.
 
 The next step's values wait in registers, in the tensor's dtype: converting them would wait for the load.
 """
 
-import math
-
 from tvm import tirx
-from tvm.tirx import ForKind, PrimFunc, Stmt
+from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
@@ -21,7 +19,6 @@ from tl_core.ir.nodes import (
     sequence,
     shape_of,
     statements,
-    static,
     when,
     whole,
     with_body,
@@ -29,14 +26,13 @@ from tl_core.ir.nodes import (
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import at
 from tl_passes_std.analysis.linear import mentions
+from tl_passes_std.analysis.tile_loads import stages_around
 from tl_passes_std.common.marks import Team
 from tl_passes_std.common.tree import allocate, footprint, map_teamwise, walk
 from tl_passes_std.schedule.pipeline import detached
 
 _MOST_BYTES = 128
 """That wait in each thread."""
-
-_FEWEST_STEPS = 3
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -53,11 +49,7 @@ def _loads_fragment(stmt: Stmt) -> bool:
 
 
 def _prefetching(loop: Stmt, team: Team, ctx: Context) -> Stmt | None:
-    if (
-        not isinstance(loop, tirx.For)
-        or loop.kind != ForKind.SERIAL
-        or (static(loop.extent) or math.inf) < _FEWEST_STEPS
-    ):
+    if stages_around((loop,)) < 2:
         return None
     if any(_loads_fragment(stmt) and around for stmt, around in walk(loop.body)):
         return None
