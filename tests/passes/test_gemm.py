@@ -112,3 +112,10 @@ def test_stages_that_do_not_fit_are_dropped(target):
     program = programs.gemm(64, 64, 640, "float16", tile=(64, 64, 128), stages=20, threads=128)
     tl_core.testing.run(tl_core.compile(program, target=target), x, w, y)
     same(y, x.astype("float32") @ w)
+
+
+@pytest.mark.parametrize(("n", "k"), [(4100, 4100), (4100, 4096), (4098, 4098)])
+def test_rows_that_start_between_vectors_are_loaded_without_spills(n, k):
+    report = tl_core.compile(programs.gemm(4096, n, k, tile=(128, 128, 64)), target="cuda:sm_90").explain()
+    assert "no producer warp: a tile's rows do not start on 16 bytes" in report
+    assert "spilled bytes: 0" in report

@@ -81,16 +81,16 @@ def tile_loads(body: Stmt) -> dict[Var, list[TileLoad]]:
     return {tile: found for tile, found in loads.items() if tile not in spoilt}
 
 
-def can_be_asynchronous(load: Stmt, facts: Facts) -> bool:
-    """Whether it may move whole aligned words unchanged."""
+def can_be_asynchronous(load: Stmt, facts: Facts, size: int = 4) -> bool:
+    """Whether it may move aligned runs of `size` bytes unchanged."""
     effects = effects_of(load)
     (tile,) = effects.writes
-    return any(dtype_of(source) == dtype_of(tile) and _rows_start_on_words(source, facts) for source in effects.reads)
+    return any(dtype_of(source) == dtype_of(tile) and _rows_start_on(size, source, facts) for source in effects.reads)
 
 
-def _rows_start_on_words(tensor: Var, facts: Facts) -> bool:
+def _rows_start_on(size: int, tensor: Var, facts: Facts) -> bool:
     pitches = (facts.divisor(stride) * bits(dtype_of(tensor)) for stride in strides_of(tensor)[:-1])
-    return tensor.ty.data_alignment >= 4 and all(pitch % 32 == 0 for pitch in pitches)
+    return tensor.ty.data_alignment >= size and all(pitch % (8 * size) == 0 for pitch in pitches)
 
 
 def stages_around(around: tuple[Stmt, ...]) -> int:

@@ -29,7 +29,7 @@ from tl_core.ir.nodes import (
 )
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.linear import mentions
-from tl_passes_std.analysis.tile_loads import TileLoad, stages_around
+from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, stages_around
 from tl_passes_std.analysis.uniformity import is_exit
 from tl_passes_std.common import marks
 from tl_passes_std.common.gemm_plan import runs_in_background
@@ -63,6 +63,14 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         ctx.note(loops[0].span, "loop", f"no producer warp: {problem}")
         return func
     specializer = _Specializer(func, ctx)
+    # Narrow copies are so many that their addresses would not fit in the producer's registers.
+    gathered = [load.stmt for bundle in specializer.bundles if not bundle.by_engine for load in bundle.loads]
+    if not all(can_be_asynchronous(load, specializer.engine.facts, ctx.target.vector_bytes) for load in gathered):
+        ctx.note(
+            loops[0].span, "loop", f"no producer warp: a tile's rows do not start on {ctx.target.vector_bytes} bytes"
+        )
+        return func
+
     # A lone group of consumers is better off sharing the processor with a second block.
     may_share = specializer.crowded and launch.threads == specializer.group
     fits = specializer.supply.choose_depths(may_share, looks_ahead=specializer.crowded and specializer.persistent)

@@ -124,7 +124,7 @@ def _multiply_adds(c: Var, a: Operand, b: Operand, gemm: Call, ctx: Context) -> 
             [*([allocate(piece, span), fetch] if run > 1 else []), counted("k", run, multiply_add, span=span)]
         )
 
-    return counted("run", length // run, one_run, ForKind.UNROLLED, span=span, factor=2 if run > 1 else 4)
+    return counted("run", length // run, one_run, ForKind.UNROLLED, span=span, factor=4)
 
 
 def _multiply(gemm: Call, plan: GemmPlan, sides: tuple[Operand, Operand], step: Index) -> Stmt:
