@@ -129,3 +129,22 @@ def test_single_threads_of_a_hand_scheduled_program_use_a_fragment(target, by_ha
     x, y = integers((3, 32), "int32"), np.zeros((2, 3, 32), "int32")
     run(target, program, x, y)
     same(y, [x + np.arange(3)[:, None], np.arange(96).reshape(3, 32)])
+
+
+def test_a_wait_after_a_loop_whose_gemm_had_sums_of_its_own(target, by_hand):
+    @T.prim_func
+    def program(A: T.Tensor((64, 128), "float16"), B: T.Tensor((128, 64), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 128), "float16"), T.alloc_shared((128, 64), "float16")
+            wide, narrow = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64, 64), "float16")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.clear(narrow)
+            T.wgmma_gemm(a[:, :64], b[:64, :], wide, clear_accum=True)
+            for k in T.serial(2, 4):
+                T.wgmma_gemm(a[:, k * 32 : k * 32 + 32], b[k * 32 : k * 32 + 32, :], narrow)
+            T.wait_wgmma(0)
+            for i, j in T.Parallel(64, 64):
+                C[i, j] = wide[i, j] + narrow[i, j]
+
+    same(*multiplied(target, program))

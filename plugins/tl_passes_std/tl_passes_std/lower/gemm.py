@@ -12,7 +12,20 @@ from tl_core.backend.instructions import Mma, SharedMma
 from tl_core.ir import thread_ops
 from tl_core.ir.dtypes import dtype_of, itemsize
 from tl_core.ir.effects import effects_of
-from tl_core.ir.nodes import Index, Scope, cast, expr, find, region, scope_of, sequence, shape_of, static, whole
+from tl_core.ir.nodes import (
+    Index,
+    Scope,
+    cast,
+    expr,
+    find,
+    region,
+    scope_of,
+    sequence,
+    shape_of,
+    statements,
+    static,
+    whole,
+)
 from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands, runs_in_background
 from tl_passes_std.common.marks import Team
 from tl_passes_std.common.tree import Parallel, counted, is_parallel, walk
@@ -35,7 +48,8 @@ class Gemms:
         self.lowering = lowering
         self._unawaited = [call for call in find(body, Call) if runs_in_background(call) and not call.attrs["wait"]]
         self._groups: dict[Var, tirx.Bind] = {}
-        self._started: dict[Var, list[Call]] = {}
+        self._started: dict[Var, list[Var]] = {}
+        """For each team, the tiles in scope that its gemms have used."""
 
     def group_numbers(self, team: Team) -> list[Stmt]:
         """Names the thread's group, if the team's gemms needed that. It goes at the top of the team's code."""
@@ -81,8 +95,8 @@ class Gemms:
         def one_step(step: Index) -> Stmt:
             return counted("m", plan.repeats[0], lambda m: counted("n", plan.repeats[1], lambda n: one(step, m, n)))
 
-        self._started.setdefault(team.thread, []).append(call)
         tiles = [c.source, a.region.source, b.region.source]
+        self._started.setdefault(team.thread, []).extend(tiles)
         loops = [stmt for stmt in around if isinstance(stmt, tirx.For | tirx.While)]
         kept = held and loops and a.region.source not in _made_anew(loops[-1].body)
         out = [
@@ -99,11 +113,13 @@ class Gemms:
 
     def wait(self, call: Call, team: Team) -> Stmt:
         """The schedule names the tiles that a wait frees. One that the program wrote may free any gemm's."""
-        started = self._started.get(team.thread, [])
-        parts = list(call.args) if "access" in call.attrs else [arg for gemm in started for arg in gemm.args[:3]]
-        if not self._unawaited:
-            return sequence([])
-        return self._land([part.source for part in parts], call.attrs["pending"], call.span)
+        tiles = [part.source for part in call.args] if "access" in call.attrs else self._started.get(team.thread, [])
+        return self._land(tiles, call.attrs["pending"], call.span) if self._unawaited else sequence([])
+
+    def leave(self, body: Stmt) -> None:
+        """Forgets the tiles whose life ends with `body`."""
+        ended = {stmt.buffer for stmt in statements(body) if isinstance(stmt, tirx.AllocBuffer)}
+        self._started = {team: [tile for tile in used if tile not in ended] for team, used in self._started.items()}
 
     def _land(self, tiles: list[Var], pending: int, span: Span | None) -> Stmt:
         sums = [tile for tile in tiles if itemsize(dtype_of(tile)) >= 4]

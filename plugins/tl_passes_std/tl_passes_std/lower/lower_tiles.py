@@ -46,6 +46,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
 
     def block(body: Stmt, around: tuple[Stmt, ...], team: Team, outermost: bool = False) -> Stmt:
         lowered = [lower(stmt, around, team) for stmt in statements(body)]
+        gemms.leave(body)
         return sequence([*(gemms.group_numbers(team) if outermost else []), *lowered])
 
     return launch.into(func, body=block(launch.body, (), Team(launch.thread, launch.threads), outermost=True))
