@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tl_passes_std.analysis.fragments import Indexing, fragment_for, loop_for, placement, replicated
 from tl_passes_std.analysis.tables import digits_of, evaluate, power_of_two_in, prime_digits
-from tl_passes_std.layout.coalesce import spread
+from tl_passes_std.common.spread import spread
 from tvm.ir import Var
 
 from tl_core.ir.layouts import Digit, Layout, SharedLayout, Swizzle, canonical, count, offsets

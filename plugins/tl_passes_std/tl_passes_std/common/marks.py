@@ -6,6 +6,7 @@ from tvm import tirx
 from tvm.ir import Span, Var
 from tvm.tirx import Stmt
 
+from tl_core.ir import ops
 from tl_core.ir.nodes import expr, sequence, substitute
 from tl_core.ir.op import Level, Op
 
@@ -35,6 +36,13 @@ ASYNC: Final = "async"
 
 TEAM: Final = "team"
 """Around code for a run of warps, which stand in for the block there."""
+
+
+HAND_SCHEDULING = frozenset([ops.BARRIER_ARRIVE, ops.BARRIER_WAIT, ops.NAMED_SYNC, ops.NAMED_ARRIVE])
+"""The ops by which a program shows that it schedules its own warps."""
+
+GROUP_WARPS = 4
+"""Warps that trade registers together."""
 
 
 def scope(key: str, body: Stmt, span: Span | None = None) -> Stmt:

@@ -16,6 +16,7 @@ from tl_core.ir.nodes import (
     Index,
     Scope,
     buffer,
+    cast,
     expr,
     find,
     is_buffer,
@@ -230,6 +231,11 @@ def map_teamwise(launch: Launch, change: Callable[[Stmt, Team], Stmt | None]) ->
 
 def team_around(launch: Launch, around: Sequence[Stmt]) -> Team:
     return functools.reduce(Team.within, around, Team(launch.thread, launch.threads))
+
+
+def block_count(grid: Sequence[Expr]) -> Expr:
+    sizes = [cast(tirx.max(size, 0), "int64") for size in grid]
+    return math.prod(sizes[1:], start=sizes[0])
 
 
 def stored_bits(tile: Var) -> int:

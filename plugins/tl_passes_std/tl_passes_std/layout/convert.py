@@ -19,9 +19,9 @@ from tl_core.ir.layouts import Layout
 from tl_core.ir.nodes import Scope, buffer, const, load, loop, mutate, rewrite, sequence, shape_of, statements, store
 from tl_core.ir.op import Level, op_of
 from tl_core.pipeline import Context
+from tl_passes_std.analysis.sites import Site, Use
 from tl_passes_std.common.marks import TEAM, is_scope
 from tl_passes_std.common.tree import Parallel, allocate, bodies, defined_in, is_parallel, map_bodies, walk
-from tl_passes_std.layout.sites import Site, Use
 
 
 def through_shared(

@@ -20,12 +20,13 @@ from tl_core.ir.nodes import Scope, scope_of, shape_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.fragments import fragment_for, loop_for, placement, replicated
+from tl_passes_std.analysis.sites import Site, Use, partials_in, sites_in
 from tl_passes_std.analysis.uniformity import Uniformity
 from tl_passes_std.common.slots import MAX_STAGES, spare_bytes
+from tl_passes_std.common.spread import spread
 from tl_passes_std.common.tree import allocations, annotate, footprint, layouts_in, team_around, walk, without
-from tl_passes_std.layout.coalesce import coalesced, scatters, spread
+from tl_passes_std.layout.coalesce import coalesced, scatters
 from tl_passes_std.layout.convert import through_shared
-from tl_passes_std.layout.sites import Site, Use, partials_in, sites_in
 
 _REPLICATED_LIMIT = 32
 """A fragment this small, if used outside parallel loops, is held whole by every thread."""

@@ -13,11 +13,11 @@ from tl_core.ir.layouts import Digit, Layout, digit_values, offsets
 from tl_core.ir.nodes import Index, Scope, all_of, cast, expr, loop, scope_of, sequence, substitute, when
 from tl_passes_std.analysis.conditions import decided
 from tl_passes_std.analysis.facts import at
+from tl_passes_std.analysis.sites import uses_in
 from tl_passes_std.analysis.tables import divisors, power_of_two_in
 from tl_passes_std.analysis.uniformity import Uniformity
 from tl_passes_std.common.marks import ASYNC, Team, is_scope
 from tl_passes_std.common.tree import Parallel, bodies, counted, defined_in, map_statements, walk
-from tl_passes_std.layout.sites import uses_in
 from tl_passes_std.lower.early_loads import EarlyLoads
 from tl_passes_std.lower.matrix_moves import with_matrix_moves
 from tl_passes_std.lower.registers import Lowering

@@ -14,8 +14,8 @@ from tl_core.ir.nodes import Index, Scope, buffer, cast, load, region, rewrite, 
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.fragments import Indexing, placement
+from tl_passes_std.analysis.sites import partials_in
 from tl_passes_std.common.tree import bodies, header, layouts_in, map_statements, rebuilt
-from tl_passes_std.layout.sites import partials_in
 
 
 class Lowering:

@@ -4,7 +4,6 @@ A block's place in the grid is worked out from one running number. That lets nei
 neighbours in memory, long blocks go first, a grid pass the hardware's limits, and blocks stay resident.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,7 +20,7 @@ from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.tables import evaluate
 from tl_passes_std.common.marks import BELOW
-from tl_passes_std.common.tree import defined_in, header, walk
+from tl_passes_std.common.tree import block_count, defined_in, header, walk
 
 
 @dataclass(frozen=True)
@@ -61,11 +60,6 @@ def place_blocks(launch: Launch, places: Sequence[Expr]) -> list[Stmt]:
         tirx.Bind(var, BELOW(cast(place, dtype_of(var)), size, dtype=dtype_of(var)), launch.span)
         for var, size, place in zip(launch.blocks, launch.grid, places)
     ]
-
-
-def block_count(grid: Sequence[Expr]) -> Expr:
-    sizes = [cast(tirx.max(size, 0), "int64") for size in grid]
-    return math.prod(sizes[1:], start=sizes[0])
 
 
 class Slope(NamedTuple):

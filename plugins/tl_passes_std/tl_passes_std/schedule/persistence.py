@@ -13,8 +13,8 @@ from tl_core.ir import thread_ops
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import cast, expr, loop, sequence, static
 from tl_passes_std.analysis.linear import mentions
-from tl_passes_std.common.tree import fresh
-from tl_passes_std.schedule.block_order import Order, block_count, place_blocks, slope_of
+from tl_passes_std.common.tree import block_count, fresh
+from tl_passes_std.schedule.block_order import Order, place_blocks, slope_of
 from tl_passes_std.schedule.bulk import Transfer
 
 

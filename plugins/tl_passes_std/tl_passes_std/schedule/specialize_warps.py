@@ -33,18 +33,14 @@ from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, sta
 from tl_passes_std.analysis.uniformity import is_exit
 from tl_passes_std.common import marks
 from tl_passes_std.common.gemm_plan import runs_in_background
-from tl_passes_std.common.marks import Team
+from tl_passes_std.common.marks import GROUP_WARPS, HAND_SCHEDULING, Team
 from tl_passes_std.common.slots import NO_PRODUCER, in_slots, layout_with_slots, with_slots
-from tl_passes_std.common.tree import allocate, bodies, fresh, header, is_parallel, map_bodies, walk
-from tl_passes_std.schedule.block_order import block_count, takes_unknown_time
+from tl_passes_std.common.tree import allocate, block_count, bodies, fresh, header, is_parallel, map_bodies, walk
+from tl_passes_std.schedule.block_order import takes_unknown_time
 from tl_passes_std.schedule.bulk import Transfer
 from tl_passes_std.schedule.persistence import Walk, bytes_ignoring
 from tl_passes_std.schedule.ring import Ring
 from tl_passes_std.schedule.supply import Bundle, Supply
-from tl_passes_std.tile.converge_tiles import HAND_SCHEDULING
-
-GROUP_WARPS = 4
-"""Warps that trade registers together."""
 
 _MOST_GROUPS = 3
 _PRODUCER_REGISTERS = (24, 40, 40, 56)

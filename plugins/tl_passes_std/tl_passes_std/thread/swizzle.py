@@ -22,6 +22,7 @@ from tl_core.ir.nodes import extents_of, find, load, region, rewrite, starts_of,
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.linear import Linear
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
+from tl_passes_std.common.elementwise import indices_of
 from tl_passes_std.common.tree import annotate, bodies, header, layouts_in, team_around, walk
 
 _BANK_BYTES = 4
@@ -106,7 +107,7 @@ def _patterns(launch: Launch, layouts: dict[Var, SharedLayout], target: Target) 
             np.prod([static(outer.extent) or 16 for outer in around if isinstance(outer, tirx.For)], dtype=float)
         )
         for tile, _, node in accesses:
-            index = starts_of(node)[0] if isinstance(node, TensorRegion) else node.indices[0]
+            (index,) = indices_of(node)
             width = extents_of(node)[0] if isinstance(node, TensorRegion) else split_lanes(dtype_of(index))[1]
             try:
                 offsets = evaluate(index.base if isinstance(index, tirx.Ramp) else index, lanes, default=0)

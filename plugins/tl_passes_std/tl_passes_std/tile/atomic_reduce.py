@@ -46,11 +46,12 @@ from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import Uniformity, exits
 from tl_passes_std.common.elementwise import as_parallel
 from tl_passes_std.common.folds import FOLDS, Partial, identity, is_changed, working_dtype
-from tl_passes_std.common.marks import TEAM, Team, is_scope
+from tl_passes_std.common.marks import HAND_SCHEDULING, TEAM, Team, is_scope
 from tl_passes_std.common.slots import spare_bytes
 from tl_passes_std.common.tree import (
     Parallel,
     allocate,
+    block_count,
     defined_in,
     footprint,
     header,
@@ -59,8 +60,6 @@ from tl_passes_std.common.tree import (
     map_statements,
     walk,
 )
-from tl_passes_std.schedule.block_order import block_count
-from tl_passes_std.tile.converge_tiles import HAND_SCHEDULING
 
 _LEAST_GAIN = 4
 """Updates for each atomic that is left, below which a rewrite does not pay."""

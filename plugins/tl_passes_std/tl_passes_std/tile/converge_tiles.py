@@ -22,11 +22,9 @@ from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import Uniformity
 from tl_passes_std.common.divergence import converge
 from tl_passes_std.common.elementwise import per_thread
-from tl_passes_std.common.marks import Team
+from tl_passes_std.common.marks import HAND_SCHEDULING, Team
 from tl_passes_std.common.tree import Parallel, bodies, is_parallel, map_statements, map_teamwise, walk
 from tl_passes_std.tile.teams import holds_collective, is_collective, takers, with_teams
-
-HAND_SCHEDULING = frozenset([ops.BARRIER_ARRIVE, ops.BARRIER_WAIT, ops.NAMED_SYNC, ops.NAMED_ARRIVE])
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:

@@ -36,8 +36,7 @@ from tl_passes_std.analysis.linear import Linear, mentions
 from tl_passes_std.common.elementwise import indices_of
 from tl_passes_std.common.marks import COMBINE
 from tl_passes_std.common.slots import in_slots, with_slots
-from tl_passes_std.common.tree import Parallel, allocate, allocations, defined_in, fresh, is_parallel, walk
-from tl_passes_std.schedule.block_order import block_count
+from tl_passes_std.common.tree import Parallel, allocate, allocations, block_count, defined_in, fresh, is_parallel, walk
 
 _WARPS = 4
 _MOST_LANES = 8

@@ -36,8 +36,8 @@ from tl_passes_std.analysis.tables import divisors
 from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands
 from tl_passes_std.common.marks import Team
 from tl_passes_std.common.panels import panel_layouts, row_group
+from tl_passes_std.common.spread import spread
 from tl_passes_std.common.tree import Parallel, allocate, annotate, map_teamwise
-from tl_passes_std.layout.coalesce import spread
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
