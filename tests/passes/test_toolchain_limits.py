@@ -153,3 +153,25 @@ def test_a_gemm_that_may_clear_keeps_all_its_rows(target, dtype, clears):
     expected = a.astype("float64") @ b + (not clears) * c
     run(target, kernel, a, b, c, clears)
     same(c, expected)
+
+
+@pytest.mark.parametrize(("threads", "columns"), [(384, 256), (512, 256), (1024, 128)])
+def test_a_wgmma_fits_the_registers_of_a_large_block(target, threads, columns):
+    rows = threads // 2
+
+    @T.prim_func
+    def kernel(A: T.Tensor((rows, 64), "float16"), B: T.Tensor((64, columns), "float16"), C: T.Tensor((rows, columns))):
+        with T.Kernel(1, threads=threads):
+            a, b = T.alloc_shared((rows, 16), "float16"), T.alloc_shared((16, columns), "float16")
+            sums = T.alloc_fragment((rows, columns), "float32")
+            T.clear(sums)
+            for k in T.Pipelined(4, num_stages=2):
+                T.copy(A[0, k * 16], a)
+                T.copy(B[k * 16, 0], b)
+                T.gemm(a, b, sums)
+            T.copy(sums, C)
+
+    assert "gemm: wgmma" in tl_core.compile(kernel, target="cuda:sm_90").explain()
+    a, b, c = integers((rows, 64), "float16"), integers((64, columns), "float16"), np.zeros((rows, columns), "float32")
+    run(target, kernel, a, b, c)
+    same(c, a.astype("float32") @ b)

@@ -44,6 +44,9 @@ HAND_SCHEDULING = frozenset([ops.BARRIER_ARRIVE, ops.BARRIER_WAIT, ops.NAMED_SYN
 GROUP_WARPS = 4
 """Warps that trade registers together."""
 
+MOST_CONSUMER_GROUPS = 3
+"""A block of more such groups gets no producer."""
+
 
 def scope(key: str, body: Stmt, span: Span | None = None) -> Stmt:
     return tirx.AttrStmt(expr(0), key, expr(0), body, span)

@@ -33,7 +33,7 @@ from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, sta
 from tl_passes_std.analysis.uniformity import is_exit
 from tl_passes_std.common import marks
 from tl_passes_std.common.gemm_plan import runs_in_background
-from tl_passes_std.common.marks import GROUP_WARPS, HAND_SCHEDULING, Team
+from tl_passes_std.common.marks import GROUP_WARPS, HAND_SCHEDULING, MOST_CONSUMER_GROUPS, Team
 from tl_passes_std.common.slots import NO_PRODUCER, in_slots, layout_with_slots, with_slots
 from tl_passes_std.common.tree import allocate, block_count, bodies, fresh, header, is_parallel, map_bodies, walk
 from tl_passes_std.schedule.block_order import takes_unknown_time
@@ -42,7 +42,6 @@ from tl_passes_std.schedule.persistence import Walk, bytes_ignoring
 from tl_passes_std.schedule.ring import Ring
 from tl_passes_std.schedule.supply import Bundle, Supply
 
-_MOST_GROUPS = 3
 _PRODUCER_REGISTERS = (24, 40, 40, 56)
 """By how many vectors each of its threads loads in a step."""
 
@@ -75,8 +74,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
 
 def _obstacle(launch: Launch, ctx: Context) -> str | None:
     group, used = GROUP_WARPS * ctx.target.lanes, effects_of(launch.body).ops
-    if launch.threads % group or launch.threads > _MOST_GROUPS * group:
-        return f"the block is not 1 to {_MOST_GROUPS} groups of {group} threads"
+    if launch.threads % group or launch.threads > MOST_CONSUMER_GROUPS * group:
+        return f"the block is not 1 to {MOST_CONSUMER_GROUPS} groups of {group} threads"
     if ctx.variant.overlapping:
         return "tensors overlap"
     if used & {*HAND_SCHEDULING, ops.SYNC_GRID, ops.EXTERN, thread_ops.SYNC_ANY}:

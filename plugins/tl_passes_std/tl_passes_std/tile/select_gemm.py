@@ -34,10 +34,13 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.tables import divisors
 from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands
-from tl_passes_std.common.marks import Team
+from tl_passes_std.common.marks import GROUP_WARPS, MOST_CONSUMER_GROUPS, Team
 from tl_passes_std.common.panels import panel_layouts, row_group
 from tl_passes_std.common.spread import spread
 from tl_passes_std.common.tree import Parallel, allocate, annotate, map_teamwise
+
+_BESIDES_SUMS = 32
+"""Registers. The toolchain refuses an instruction whose sums leave a thread fewer."""
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -46,7 +49,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     if not gemms:
         return func
     chained = any(scope_of(gemm.args[0].source) == Scope.FRAGMENT for gemm in gemms)
-    selector = _Selector(ctx, Facts(func), chained)
+    selector = _Selector(ctx, Facts(func), chained, launch.threads)
     body = map_teamwise(
         launch, lambda stmt, team: selector.select(stmt.value, team) if ops.GEMM.matches(stmt) else None
     )
@@ -64,8 +67,8 @@ def _holds_exactly(wide: str, narrow: str) -> bool:
 
 
 class _Selector:
-    def __init__(self, ctx: Context, facts: Facts, chained: bool) -> None:
-        self.ctx, self.facts = ctx, facts
+    def __init__(self, ctx: Context, facts: Facts, chained: bool, block_threads: int) -> None:
+        self.ctx, self.facts, self.block_threads = ctx, facts, block_threads
         self.chained = chained
         """Whether some gemm feeds another, which is free only when each group owns whole rows."""
         self.pinned: dict[Var, Layout | SharedLayout] = {}
@@ -125,6 +128,7 @@ class _Selector:
             for down in reversed(divisors(threads // group)):
                 across = threads // group // down
                 widths = [width for width in record.widths if n % (across * width) == 0]
+                widths = [w for w in widths if height * w // group + _BESIDES_SUMS <= self._registers(threads)]
                 if m % (down * height) == 0 and widths:
                     plan = GemmPlan(record, record.c(max(widths)), (m, n), (down, across), threads)
                     if self._panels(b, plan, 1):
@@ -132,6 +136,12 @@ class _Selector:
             order = "" if record.transposes else ", with k along its rows (transpose_B)"
             return None, f"{record.name} needs b to be an aligned part of a shared tile{order}"
         return None, ""
+
+    def _registers(self, threads: int) -> int:
+        """What a thread starts with, if a block that could be joined by a producer is."""
+        group = GROUP_WARPS * self.ctx.target.lanes
+        joined = threads == self.block_threads <= MOST_CONSUMER_GROUPS * group
+        return self.ctx.target.registers // (self.block_threads + joined * group) // 8 * 8
 
     def _panels(self, operand: Operand, plan: GemmPlan, side: int) -> list[SharedLayout]:
         """The layouts in which the instruction could read an operand where it is."""
