@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from tl_cuda import clamps, nvrtc
+from cuda.bindings import nvrtc as bindings
+from tl_cuda import min_max, nvrtc
+from tl_cuda.driver import ptx_for
 
 import tl_core
 import tl_core.language as T
@@ -46,23 +48,52 @@ def test_a_clamped_integer_compared_with_its_bound(target, clamp):
     same(y, np.where(x < 5, x.clip(0), -1))
 
 
-@pytest.mark.parametrize("clamp", CLAMPS.values(), ids=CLAMPS)
-def test_a_cubin_that_fuses_that_clamp_gives_way_to_ptx(clamp):
-    image = tl_core.compile(clamp_then_compare(clamp), target="cuda:sm_90").binary
-    if nvrtc.identity().startswith("NVRTC 13.0"):
-        assert image.index(b"min.s32") < image.index(b"max.s32") < image.index(b"prmt.b32") < image.index(b"setp")
+def larger(a, b):
+    return T.if_then_else(a > b, a, b)
+
+
+def largest_with_a_negation(pick, dtype="int32"):
+    @T.prim_func
+    def kernel(X: T.Tensor((3, 64), dtype), Y: T.Tensor((64,), dtype)):
+        with T.Kernel(1, threads=64):
+            me = T.get_thread_binding()
+            Y[me] = pick(pick(X[0, me], 0 - X[1, me]), X[2, me])
+
+    return kernel
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int16"])
+@pytest.mark.parametrize("pick", [T.max, larger], ids=["max", "selections"])
+def test_the_largest_of_three_keeps_a_negation(target, pick, dtype):
+    x, y = integers((3, 64), "int32", -99, 99).astype(dtype), np.zeros(64, dtype)
+    run(target, largest_with_a_negation(pick, dtype), x, y)
+    same(y, np.max([x[0], 0 - x[1], x[2]], axis=0))
+
+
+@pytest.mark.parametrize(
+    ("program", "guarded"),
+    [
+        (lambda: clamp_then_compare(CLAMPS["min and max"]), True),
+        (lambda: clamp_then_compare(CLAMPS["selections"]), False),
+        (lambda: clamp_then_compare(by_branches), False),
+        (lambda: largest_with_a_negation(T.max), True),
+        (lambda: largest_with_a_negation(larger), False),
+    ],
+)
+def test_a_cubin_with_such_a_fusion_gives_way_to_ptx(program, guarded):
+    image = tl_core.compile(program(), target="cuda:sm_90").binary
+    nvrtc.identity()
+    if guarded or bindings.nvrtcVersion()[1:] >= min_max.FIXED_IN:
+        assert image.startswith(b"\x7fELF")
     else:
-        assert b"prmt.b32" in image or not clamps.are_fused(image)
+        assert image.count(b"prmt.b32") == image.count(b"min.s32") + image.count(b"max.s32") == 2
 
 
-@pytest.mark.parametrize("clamp", [T.min, T.max, lambda x, top: T.clamp(x, 0, top - 1)])
-def test_other_clamps_keep_their_cubin(clamp):
-    assert tl_core.compile(clamp_then_compare(clamp), target="cuda:sm_90").binary.startswith(b"\x7fELF")
-
-
-def test_ptx_for_the_driver_keeps_clamps_apart():
-    ptx = tl_core.compile(clamp_then_compare(by_branches), target="cuda:sm_80").get_assembly()
-    assert (ptx.count("prmt"), clamps.kept_apart(ptx).count(b"prmt")) == (0, 1)
+@pytest.mark.parametrize(("version", "line", "guards"), [(13000, b"9.0", 1), (13040, b"9.4", 0), (14000, b"9.5", 0)])
+def test_ptx_is_fitted_to_the_driver(version, line, guards):
+    image = ptx_for(version, ".version 9.5\n\tmax.s32 \t%r1, %r5, 0;\n")
+    assert image.startswith(b".version " + line + b"\n")
+    assert image.count(b"prmt.b32 %r1, %r1") == guards
 
 
 def test_a_branch_on_a_clamp_that_all_threads_share(target):

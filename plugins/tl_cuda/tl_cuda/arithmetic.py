@@ -3,6 +3,7 @@
 from tl_core.backend.helper import Helper
 from tl_core.backend.printer import Spelling
 from tl_core.backend.printer.signatures import approximations, builtin
+from tl_cuda import min_max
 from tl_cuda.ptx import CONSTRAINTS, asm, holes, operand
 
 Table = dict[tuple[str, ...], Helper | Spelling]
@@ -38,7 +39,7 @@ def operations(hopper: bool) -> Table:
     for name, arity in (("add", 2), ("sub", 2), ("mul", 2), ("div", 2), ("sqrt", 1)):
         for dtype, letter in (("float32", "f"), ("float64", "d")):
             table[f"ieee_{name}", dtype] = builtin(f"ieee_{name}", dtype, f"__{letter}{name}_rn", arity)
-    return table | _halves(hopper) | _conversions(hopper)
+    return table | min_max.spellings() | _halves(hopper) | _conversions(hopper)
 
 
 def _halves(hopper: bool) -> Table:

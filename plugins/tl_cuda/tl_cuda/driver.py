@@ -9,7 +9,7 @@ from cuda.bindings import driver as cu
 from tl_core.backend.backend import Binary, Driver, EntryPoints
 from tl_core.errors import DeviceError
 from tl_core.ir.dtypes import bits
-from tl_cuda import clamps
+from tl_cuda import min_max
 
 _API_VERSION = 12000
 """Of the entry points: the native launcher calls them with the arguments that they had in CUDA 12.0."""
@@ -40,6 +40,17 @@ def _call(function: Any, *arguments: Any) -> Any:
     if status:
         raise DeviceError(f"{function.__name__} failed: {_reason(int(status))}")
     return results[0] if results else None
+
+
+def ptx_for(driver_version: int, ptx: str) -> bytes:
+    """What a driver can compile, though it may be older than NVRTC. CUDA 13.n has PTX 9.n."""
+    release = driver_version // 1000, driver_version % 1000 // 10
+
+    def lowered(line: re.Match[str]) -> str:
+        return ".version {}.{}".format(*min((int(line[1]), int(line[2])), (release[0] - 4, release[1])))
+
+    ptx = re.sub(r"^\.version (\d+)\.(\d+)", lowered, ptx, count=1, flags=re.MULTILINE)
+    return (min_max.kept_apart(ptx) if release < min_max.FIXED_IN else ptx).encode() + b"\0"
 
 
 class CudaDriver(Driver):
@@ -97,8 +108,8 @@ class CudaDriver(Driver):
                 'Compile for the target "cuda", which follows the GPU.'
             )
         # A cubin runs within its major version. For a later one, the driver compiles the PTX.
-        image = binary.image if present // 10 == built // 10 else clamps.kept_apart(binary.assembly)
-        return int(_call(cu.cuModuleLoadData, image))
+        is_native = present // 10 == built // 10 and binary.image.startswith(b"\x7fELF")
+        return int(_call(cu.cuModuleLoadData, binary.image if is_native else ptx_for(self.version, binary.assembly)))
 
     def unload(self, module: int) -> None:
         _call(cu.cuModuleUnload, cu.CUmodule(module))

@@ -11,7 +11,7 @@ from typing import Any
 
 from tl_core.backend.backend import Binary
 from tl_core.errors import CompileError, ConfigError, DeviceError
-from tl_cuda import clamps
+from tl_cuda import min_max
 
 # NVRTC's own cache would start the driver, and store again what tl-core's cache holds.
 _FLAGS = ("--std=c++17", "--ptxas-options=-v", "--no-cache", "--minimal", "--diag-suppress=177,550")
@@ -77,9 +77,9 @@ def compile(source: str, names: tuple[str, ...], architecture: str, user_flags: 
         ptx = _text(_fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-    if clamps.are_fused(cubin):
-        cubin = clamps.kept_apart(ptx)
-        log += "\nwarning: this ptxas gets a comparison of a clamped integer wrong, so the driver compiles the PTX"
+    if nvrtc.nvrtcVersion()[1:] < min_max.FIXED_IN and min_max.are_fused(cubin):
+        cubin = min_max.kept_apart(ptx).encode() + b"\0"
+        log += "\nwarning: this ptxas may fuse integer minima and maxima wrongly, so the driver compiles the PTX"
     warnings = "\n".join(" ".join(line.split()) for line in log.splitlines() if _WARNING.search(line))
     return Binary(source, names, cubin, ptx, warnings, {name: _figures(log, name) for name in names})
 

@@ -112,6 +112,7 @@ TL_HALVES(f16)
 TL_HALVES(bf16)
 #undef TL_HALVES
 u16 cvt_rn_satfinite_e4m3x2_f32(float high, float low), cvt_rn_satfinite_e5m2x2_f32(float high, float low);
+inline int unchanged(int a) { return a; }
 template <class T> T ieee_add(T a, T b) { return a + b; }
 template <class T> T ieee_sub(T a, T b) { return a - b; }
 template <class T> T ieee_mul(T a, T b) { return a * b; }

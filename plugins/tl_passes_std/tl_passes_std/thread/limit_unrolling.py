@@ -18,7 +18,7 @@ from tl_passes_std.common.tree import bodies, header, rebuilt
 _LIMIT = 3072
 """For one loop nest, in units of a plain statement."""
 
-_BRANCH, _LOOP, _ACCESS = 6, 24, 2
+_BRANCH, _LOOP, _ACCESS, _CONVERSION = 6, 24, 2, 6
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -52,4 +52,5 @@ def _size(node: object) -> int:
     choices = sum(map(ops.IF_THEN_ELSE.matches, find(node, Call))) if ops.IF_THEN_ELSE in effects.ops else 0
     far = sum(scope_of(access.buffer) != Scope.LOCAL for access in effects.accesses)
     lanes = split_lanes(dtype_of(node.value))[1] if isinstance(node, tirx.BufferStore) else 1
-    return -(-lanes // 2) + len(effects.ops) + _ACCESS * far + _BRANCH * min(choices, far)
+    lone = sum("float8" in dtype_of(c) + dtype_of(c.value) for c in find(node, tirx.Cast)) if lanes == 1 else 0
+    return -(-lanes // 2) + len(effects.ops) + _ACCESS * far + _BRANCH * min(choices, far) + _CONVERSION * lone
