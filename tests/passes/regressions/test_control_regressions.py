@@ -110,3 +110,23 @@ def test_an_error_at_a_rebuilt_node_leaves_the_heap_alone():
     for _ in range(200):
         with pytest.raises(KeyError, match="mine"):
             rewrite(body, (tirx.Evaluate, tirx.For), rule)
+
+
+@pytest.mark.parametrize(("kind", "first"), [("store", 5), ("place", 128), ("operand", 128), ("fetch", 128)])
+def test_all_threads_read_an_index_or_an_operand_before_any_writes(target, kind, first):
+    @T.prim_func
+    def kernel(Y: T.Tensor((8,), "int32"), Seen: T.Tensor((128,), "int32")):
+        with T.Kernel(1, threads=128):
+            if kind == "store":
+                Y[Y[0]] = 5
+            elif kind == "place":
+                T.atomic_add(Y[Y[0]], 1)
+            elif kind == "operand":
+                T.atomic_add(Y[0], Y[0] + 1)
+            else:
+                Seen[T.atomic_add(Y[Y[0]], 1, return_prev=True)] = 1
+
+    y, seen = np.zeros(8, "int32"), np.zeros(128, "int32")
+    run(target, kernel, y, seen)
+    same(y, [first, *[0] * 7])
+    assert seen.sum() == 128 * (kind == "fetch")

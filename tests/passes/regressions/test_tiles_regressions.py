@@ -122,3 +122,20 @@ def test_one_copy_of_a_step_updates_a_tile_that_ldmatrix_could_read(target, fold
     rows, start = x.astype("float32"), y.astype("float32")
     run(target, program, x, y)
     same(y, start + rows.sum(1) if fold == "sum" else np.maximum(start, abs(rows).max(1)))
+
+
+def test_rows_that_a_fragment_picks_are_not_moved_as_matrices(target):
+    @T.prim_func
+    def kernel(A: T.Tensor((64, 64), "float16"), B: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            sums = T.alloc_fragment((64, 64), "float32")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, sums, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                C[i, j] = b[T.cast(sums[i, j], "int32") % 64, i]
+
+    a, b, c = integers((64, 64), "float16"), integers((64, 64), "float16", seed=1), np.zeros((64, 64), "float16")
+    run(target, kernel, a, b, c)
+    same(c, b[(a.astype("int32") @ b.astype("int32")) % 64, np.arange(64)[:, None]])

@@ -110,7 +110,7 @@ def _match(
     # A plain access can take as many steps as a thread has side by side.
     run = np.cumprod(table[-1][0] - table[-1][0, 0] == np.arange(layout.register_count)).sum()
     records = [record for record in records if record.layout.register_count > run]
-    if not records or uniformity.varies(origin):
+    if not records or uniformity.varies(origin) or mentions(origin, set(lowering.arrays.values())):
         return None
     for record in sorted(records, key=lambda record: -record.layout.register_count):
         columns = record.layout.shape[1]

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from tvm import tirx
-from tvm.ir import Call, Span, TensorLoad, Var
+from tvm.ir import Call, Expr, Span, TensorLoad, Var
 from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.errors import CompileError
 from tl_core.ir import ops, thread_ops
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import Scope, find, sequence, statements, static, store
-from tl_core.ir.op import Level, op_of
+from tl_core.ir.nodes import Scope, extents_of, find, region, scope_of, sequence, starts_of, statements, static, store
+from tl_core.ir.op import Level, op_of, with_args
 from tl_core.pipeline import Context, Retry
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.hazards import Hazards, Touch
@@ -103,6 +103,26 @@ def _fenced_once(loop: Stmt) -> Stmt:
     return sequence([without(loop, thread_ops.ENGINE_FENCE.matches), thread_ops.ENGINE_FENCE.stmt(span=loop.span)])
 
 
+def _reads_first(stmt: Stmt) -> list[Stmt]:
+    """A store or an atomic, after names for its operands that read memory. All threads read before any writes."""
+    names: list[Stmt] = []
+
+    def named(value: Expr) -> Expr:
+        if all(scope_of(source) == Scope.LOCAL for source in effects_of(value).reads):
+            return value
+        names.append(tirx.Bind(name := Var("value", value.ty), value, stmt.span))
+        return name
+
+    if isinstance(stmt, tirx.BufferStore):
+        stmt = store(stmt.buffer, [*map(named, stmt.indices)], named(stmt.value), stmt.span)
+    elif isinstance(stmt, tirx.Bind | tirx.Evaluate) and ops.ATOMIC.matches(stmt.value):
+        element, *operands = stmt.value.args
+        place = region(element.source, [*map(named, starts_of(element))], extents_of(element))
+        call = with_args(stmt.value, [place, *map(named, operands)])
+        stmt = tirx.Bind(stmt.var, call, stmt.span) if isinstance(stmt, tirx.Bind) else tirx.Evaluate(call, stmt.span)
+    return [*names, stmt]
+
+
 class _Placer:
     def __init__(self, func: PrimFunc, launch: Launch, ctx: Context) -> None:
         self.uniformity, self.specialized = Uniformity(launch), launch.settings.get("specialized")
@@ -186,16 +206,8 @@ class _Placer:
         touches = self.hazards.touches(stmt, place.team, place.threads)
         if is_scope(stmt, ASYNC):
             touches = [touch for touch in touches if not touch.writes]
-        elif (
-            isinstance(stmt, tirx.BufferStore)
-            and self.hazards.between(touches[:-1], touches[-1:])
-            and touches[-1].writes
-        ):
-            # All threads read before any writes.
-            value = Var("value", stmt.value.ty)
-            halves = tirx.Bind(value, stmt.value, stmt.span), store(stmt.buffer, list(stmt.indices), value, stmt.span)
-            if self.hazards.touches(stmt.value, place.team, place.threads):
-                return [piece for half in halves for piece in self._pieces(half, place)]
+        elif self.hazards.between(touches[:-1], touches[-1:]) and len(parts := _reads_first(stmt)) > 1:
+            return [piece for part in parts for piece in self._pieces(part, place)]
         code = [stmt]
         if self.fences_signals and op_of(stmt) in _SIGNALS:
             code.insert(0, thread_ops.ENGINE_FENCE.stmt(span=stmt.span))
