@@ -109,6 +109,10 @@ def plain(name: str, *args: Any) -> Case:
     return Case(Call(name, args), [Call(f"programs.{name}", args)])
 
 
+def first_try(job: str, program: str, *args: Any) -> Case:
+    return Case(Call(job, args), [Call(f"plain_programs.{program}", args)])
+
+
 def scale_view(m: int, n: int, dtype: str = "bfloat16", padding: int = 64, step: int = 1) -> Case:
     return Case(Call("scale_view", (m, n, dtype, padding, step)), [Call("programs.scale_view", (dtype,))])
 
@@ -161,6 +165,7 @@ ADDED = {
     "gemm_transposed_ab": other_gemm(CUBE, transposed="xw"),
     "gemm_run_time_m": other_gemm((3000, 4096, 4096), run_time_m=True),
     "gemm_skinny": other_gemm((16, 4096, 4096), tilings=SKINNY_TILINGS),
+    "gemm_4100": other_gemm((4100, 4100, 4100)),
     "gemm_shallow": gemm(8192, 8192, 512),
     "gemv": gemv(16384, 8192),
     "attention_head_64": attention(4, 32, 4096, 64),
@@ -171,6 +176,16 @@ ADDED = {
     "attention_backward": attention_backward(4, 16, 2048, 128),
     "rmsnorm": rmsnorm(16384, 4096),
 }
+
+PLAIN = {
+    "relu_one_each": first_try("relu", "relu", 1 << 26),
+    "relu_serial": first_try("relu", "relu_by_thread", 1 << 26),
+    "rope_interleaved": first_try("rope", "rope", 1 << 19, 128),
+    "max_pool": first_try("max_pool", "max_pool", 4096, 6656),
+    "transpose_in_registers": first_try("transpose", "transpose_in_registers", 8192, 8192),
+    "softmax_short_rows": softmax(1 << 19, 128),
+}
+"""Each moves about as many bytes as the plain copy."""
 
 _VIEWS = {
     "transpose_f32": plain("transpose", 4096, 8192, "float32"),
@@ -218,5 +233,13 @@ LAUNCH = {
 FLOOR = {"copy": Case(Call("copy", (8192, 8192)), [])}
 """A plain copy of the bytes that softmax, transpose and scale_view move."""
 
-GROUPS = {"launch": LAUNCH, "core": CORE, "floor": FLOOR, "added": ADDED, "skews": SKEWS, "examples": EXAMPLES}
+GROUPS = {
+    "launch": LAUNCH,
+    "core": CORE,
+    "floor": FLOOR,
+    "added": ADDED,
+    "plain": PLAIN,
+    "skews": SKEWS,
+    "examples": EXAMPLES,
+}
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}

@@ -77,6 +77,30 @@ def copy(m: int, n: int) -> Job:
     return Job([x], [y], lambda: x, lambda: y.copy_(x), tolerance=0)
 
 
+def relu(n: int) -> Job:
+    x, y = random(n), empty(n)
+    return Job([x], [y], x.relu, lambda: torch.clamp_min(x, 0, out=y), tolerance=0)
+
+
+def rope(rows: int, dim: int) -> Job:
+    x, turns = random(rows, dim), random(2, dim // 2, dtype="float32")
+
+    def turn() -> Tensor:
+        pairs = torch.view_as_complex(x.float().view(rows, -1, 2))
+        return torch.view_as_real(pairs * torch.complex(*turns)).view(rows, dim).to(x.dtype)
+
+    return Job([x, turns], [empty(rows, dim)], turn, turn)
+
+
+def max_pool(m: int, n: int) -> Job:
+    x = random(2 * m, 2 * n)
+
+    def pool() -> Tensor:
+        return F.max_pool2d(x[None], 2)[0]
+
+    return Job([x], [empty(m, n)], pool, pool, tolerance=0)
+
+
 def gemm(
     m: int,
     n: int,
