@@ -40,6 +40,20 @@ def test_tensors_go_in_and_come_out(accumulate, programs, device):
         narrow(total[0])
 
 
+def test_a_lazily_negated_view_is_never_read_with_the_wrong_sign(accumulate, programs, device):
+    plain = torch.complex(whole_numbers(device, 3, 4), torch.full((3, 4), 5.0, device=device))
+    negated, total = plain.conj().imag, torch.zeros(3, 4, device=device)
+    scale = tl_core.compile(programs.scale(), target=device)
+    scale(total[0], total[1])
+    for call in (lambda: accumulate(negated, total, 1), lambda: scale(total[0, :1], negated[0, :1])):
+        with pytest.raises(tl_core.ArgumentError, match="is a lazily negated view"):
+            call()
+    accumulate(negated.resolve_neg(), total, 1)
+    as_op(accumulate)(negated, total, 1)
+    accumulate(plain.imag, total, 1)
+    assert total.tolist() == [[-5] * 4] * 3
+
+
 def test_the_op_passes_opcheck(accumulate, programs, device):
     op = as_op(accumulate)
     torch.library.opcheck(op, (whole_numbers(device, 5, 8)[:, ::2], whole_numbers(device, 5, 4), 3.0))

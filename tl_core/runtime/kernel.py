@@ -21,6 +21,7 @@ from tl_core.runtime.frameworks import untraced
 from tl_core.runtime.gpu import GpuLauncher
 from tl_core.runtime.host import HostLauncher
 from tl_core.runtime.launcher import Launcher
+from tl_core.runtime.negation import negatable
 from tl_core.runtime.outputs import Outputs
 from tl_core.runtime.rules import Rules
 from tl_core.runtime.signature import Signature, signature_of
@@ -36,12 +37,16 @@ class Kernel:
     def __init__(self, launcher: Launcher) -> None:
         self.launcher, self.signature = launcher, launcher.rules.signature
         self.outputs = Outputs(launcher.rules)
-        self._launch = launcher.launch
+        self._launch, self._negatable = launcher.launch, negatable(self.signature)
+        self._passed_as_is = None if self.signature.outputs else len(self.signature.parameters)
 
     def __call__(self, *inputs: Any) -> Any:
-        values = self.outputs.complete(inputs)
+        values = inputs if len(inputs) == self._passed_as_is else self.outputs.complete(inputs)
+        for at in self._negatable:
+            if getattr(values[at], "is_neg", bool)():
+                raise self.launcher.rules.refusal(at, "is a lazily negated view: pass its resolve_neg()")
         self._launch(*values)
-        return self.outputs.returned(values)
+        return None if values is inputs else self.outputs.returned(values)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.signature.name} for {self.target}>"
@@ -139,7 +144,8 @@ def assemble(backend: Backend, variants: Variants) -> Kernel:
         return Kernel(HostLauncher(backend, variants))
     assert isinstance(backend, GpuBackend), "a backend is a HostBackend or a GpuBackend"
     launcher = GpuLauncher(backend, variants)
-    return Kernel(launcher) if variants.rules.signature.outputs else _UncalledKernel(launcher)
+    signature = variants.rules.signature
+    return Kernel(launcher) if signature.outputs or negatable(signature) else _UncalledKernel(launcher)
 
 
 def kernel_from(recipe: Recipe, builds: Iterable[Build] = ()) -> Kernel:

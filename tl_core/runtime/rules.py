@@ -76,16 +76,16 @@ class Rules:
         for stage in self.stages:
             for check in stage:
                 if check.position not in absent and not call(check.holds):
-                    raise self._refusal(check.position, check.fault(call))
+                    raise self.refusal(check.position, check.fault(call))
         self.refuse_read_only(enumerate(call.arguments))
         return call
 
     def refuse_read_only(self, described: Iterable[tuple[int, Any]]) -> None:
         for position, argument in described:
             if self.signature.parameters[position].written and isinstance(argument, Tensor) and not argument.writable:
-                raise self._refusal(position, "is read-only, but the program writes it")
+                raise self.refusal(position, "is read-only, but the program writes it")
 
-    def _refusal(self, position: int, fault: str) -> ArgumentError:
+    def refusal(self, position: int, fault: str) -> ArgumentError:
         return ArgumentError(f"{self.signature.name}: argument {self.signature.parameters[position].name!r} {fault}")
 
     def _type(self, position: int, parameter: Parameter) -> Iterator[Check]:

@@ -67,8 +67,11 @@ def test_only_the_first_call_reaches_python(seen, slow_calls):
     assert len(slow_calls) == 1
 
 
-def test_a_warm_call_has_no_python_frame(seen):
-    kernel, x, y = copy_kernel(), gpu(aligned(8, "f4")), gpu(aligned(8, "f4"))
+@pytest.mark.parametrize(("shape", "dtype"), [([8, 8], "float32"), ([n, 8], "float32"), ([n, m], "int32")])
+def test_a_warm_call_has_no_python_frame(seen, shape, dtype):
+    source, result = tensor("x", shape, dtype), tensor("y", shape, dtype)
+    kernel = kernel_of(function([source, result], launch([1], source, writes=[result])))
+    x, y = gpu(aligned((8, 8), dtype)), gpu(aligned((8, 8), dtype))
     kernel(x, y)
     set_hook(None)
     frames, before = [], state("launches").value
@@ -77,6 +80,14 @@ def test_a_warm_call_has_no_python_frame(seen):
         kernel(x, y)
         sys.setprofile(None)
     assert (frames, state("launches").value) == ([], before + 1)
+
+
+def test_a_negated_view_is_refused_on_a_warm_call(seen):
+    kernel, x, y = copy_kernel(), gpu(aligned(1, "f4")), gpu(aligned(1, "f4"))
+    kernel(x, y)
+    with pytest.raises(tl_core.ArgumentError, match="'x' is a lazily negated view"):
+        kernel(SimpleNamespace(is_neg=lambda: True, __dlpack__=x.__dlpack__), y)
+    assert len(seen) == 1
 
 
 def test_each_class_of_call_gets_its_variant_once(seen, slow_calls):
