@@ -54,7 +54,7 @@ class Autotuned:
         if isinstance(jitted, Eager):
             self._call = eager_dispatcher(self._open_signature(jitted), jitted.template, self._for_eager_call)
         else:
-            memo = Memo(self.compile)
+            memo = Memo(self.compile, jitted.function)
             self._call = lambda *args, **kwargs: memo.get(args, kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,8 @@ from typing import Any
 
 from tl_core.errors import ArgumentError, CompileError
 from tl_core.ir.dtypes import PACKED, split_lanes
-from tl_core.jitting.memo import frozen, is_plain, remember
+from tl_core.jitting.memo import current, frozen, is_plain, remember
+from tl_core.jitting.watch import Watched
 from tl_core.language.eager import Described, Template
 from tl_core.runtime.arguments import Tensor, describe
 from tl_core.runtime.frameworks import untraced
@@ -32,19 +33,19 @@ def eager_dispatcher(
     names, taken = list(signature.parameters), template.parameters
     if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in signature.parameters.values()):
         raise CompileError(f"the eager function {template.function.__name__} cannot take *args or **kwargs")
-    quick: dict[Hashable, Callable[..., Any]] = {}
-    exact: dict[Hashable, Kernel] = {}
+    quick: dict[Hashable, Watched] = {}
+    exact: dict[Hashable, Watched] = {}
 
     @untraced
     def slowly(key: Hashable, arguments: dict[str, Any]) -> Any:
         fixed = [value for name, value in arguments.items() if name not in taken]
         described = (as_described(arguments[name], name) for name in taken)
         full = frozen(fixed), *(each if isinstance(each, Described) else each is None for each in described)
-        kernel = exact.get(full) or remember(exact, full, make(arguments))
+        kernel, unchanged = current(exact, full, lambda: make(arguments), template.function, fixed)
         kept = [arguments[name] is not None for name in taken]
         run = kernel if all(kept) else lambda *values: kernel(*(value for value, keep in zip(values, kept) if keep))
         if all(map(is_plain, fixed)):
-            remember(quick, key, run)
+            remember(quick, key, (run, unchanged))
         return run(*(arguments[name] for name in taken))
 
     parts = [f"_getattr({name}, 'shape', {name} is None), _getattr({name}, 'dtype', None)" for name in taken]
@@ -54,10 +55,10 @@ def eager_dispatcher(
 def call{inspect.Signature(plain)}:
     _key = ({"".join(f"{part}, " for part in parts)})
     try:
-        _run = _quick[_key]
+        _run, _unchanged = _quick[_key]
     except (KeyError, TypeError):
         _run = None
-    if _run is not None:
+    if _run is not None and (_unchanged is None or _unchanged()):
         try:
             return _run({", ".join(taken)})
         except _ArgumentError:  # the key has no strides, and the program may depend on them

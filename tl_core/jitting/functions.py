@@ -79,7 +79,7 @@ class Jitted:
 class Factory(Jitted):
     def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
         super().__init__(function, settings)
-        self._memo = Memo(self.compile)
+        self._memo = Memo(self.compile, function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Kernel:
         return self._memo.get(args, kwargs)  # type: ignore[no-any-return]

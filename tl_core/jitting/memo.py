@@ -1,9 +1,10 @@
 """Keys for any arguments, and bounded tables of results."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
+from tl_core.jitting.watch import Watched, watched
 from tl_core.language.values import Value
 
 MAX_REMEMBERED = 4096
@@ -15,6 +16,16 @@ def remember(table: dict[Any, Any], key: Hashable, value: Any) -> Any:
         table.clear()
     table[key] = value
     return value
+
+
+def current(
+    table: dict[Hashable, Watched], key: Hashable, make: Callable[[], Any], source: Any, given: Iterable[Any]
+) -> Watched:
+    """The table's entry, made anew if it is missing or if something that `source` may read has changed."""
+    entry = table.get(key)
+    if entry is None or not (entry[1] is None or entry[1]()):
+        entry = remember(table, key, watched(make, source, given))
+    return entry
 
 
 def is_plain(value: Any) -> bool:
@@ -46,21 +57,25 @@ def frozen(value: Any) -> Hashable:
 
 
 class Memo:
-    """Remembers a function's results. Unlike `functools.cache`, it takes lists and dicts, and tells 1 from 1.0."""
+    """Remembers a function's results. Unlike `functools.cache`, it takes lists and dicts, and tells 1 from 1.0.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._quick: dict[Hashable, Any] = {}
-        self._exact: dict[Hashable, Any] = {}
+    A result is made again once the arguments' attributes, or the globals of the user's function `source`, change.
+    """
+
+    def __init__(self, function: Callable[..., Any], source: Any) -> None:
+        self._function, self._source = function, source
+        self._quick: dict[Hashable, Watched] = {}
+        self._exact: dict[Hashable, Watched] = {}
 
     def get(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         values = (*args, *kwargs.values()) if kwargs else args
-        key = (values, *map(type, values), *kwargs)
+        key: Hashable = (values, *map(type, values), *kwargs)
         try:
-            return self._quick[key]
+            result, unchanged = self._quick[key]
         except (KeyError, TypeError):
             pass
-        if all(map(is_plain, values)):
-            return remember(self._quick, key, self._function(*args, **kwargs))
-        exact = frozen([args, kwargs])
-        return self._exact.get(exact) or remember(self._exact, exact, self._function(*args, **kwargs))
+        else:
+            if unchanged is None or unchanged():
+                return result
+        table, key = (self._quick, key) if all(map(is_plain, values)) else (self._exact, frozen([args, kwargs]))
+        return current(table, key, lambda: self._function(*args, **kwargs), self._source, values)[0]

@@ -37,11 +37,11 @@ def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
         return {}
 
 
-def _compiled(code: CodeType) -> Iterator[CodeType]:
+def code_objects(code: CodeType) -> Iterator[CodeType]:
     yield code
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _compiled(inner)
+            yield from code_objects(inner)
 
 
 def _typed_at_the_prompt() -> Iterator[str]:
@@ -65,7 +65,7 @@ def _essence(code: CodeType) -> tuple[object, ...]:
 
 def _compiles_to(text: str, code: CodeType) -> bool:
     flags = code.co_flags & _LAZY_ANNOTATIONS
-    others = _compiled(compile(text, code.co_filename, "exec", flags, dont_inherit=True))
+    others = code_objects(compile(text, code.co_filename, "exec", flags, dont_inherit=True))
     return _essence(code) in map(_essence, others)
 
 
@@ -118,7 +118,7 @@ def compiled_statement(node: ast.stmt, file: str) -> CodeType:
     if (kept := vars(node).setdefault("_compiled", {})).get(file) is None:
         kept[file] = compile(ast.Module([node], []), file, "exec", _LAZY_ANNOTATIONS, dont_inherit=True)
     functions = _functions_in([node])
-    for code in _compiled(kept[file]):
+    for code in code_objects(kept[file]):
         if (place := (code.co_name, code.co_firstlineno)) in functions:
             _FOUND[id(code)] = code, functions[place]
     return kept[file]
