@@ -64,7 +64,7 @@ def refusing():
 
 
 def test_a_kernel_is_loaded_once_on_each_device_and_launched_on_the_current_stream():
-    kernel = tl_core.compile(reverse, target="hip:gfx90a")
+    kernel = tl_core.compile(reverse, target="hip:gfx90a", pass_configs={"tl.disable_passes": ["merge-blocks"]})
     calls(8, 8, 4)
     for device, stream, size, loads in [
         (0, 0, 1024, True),
