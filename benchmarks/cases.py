@@ -226,6 +226,7 @@ EXAMPLES = {f"example_{name}": example(name, FAST_MATH if name in _WITH_FAST_MAT
 
 LAUNCH = {
     "launch": replace(plain("add", 1024), triton=[Call("add")]),
+    "launch_run_time_n": Case(Call("add", (1024,)), [Call("programs.add", (None,))]),
     "launch_gemm": Case(Call("gemm", (64, 128, 64)), _tiled("programs.gemm", (64, 128, 64), GEMM_TILINGS[2:])),
 }
 """These are timed on the host."""
