@@ -187,3 +187,43 @@ def test_launches_symbols_scalars_and_outputs(target):
     x = np.arange(40, dtype="float32").reshape(5, 8)[:, :6]
     out = run(tl_core.compile(program, target=target), x, 1.5, 7)
     assert_array_equal(out, np.r_[np.zeros((1, 6)), x * 3] + 7)
+
+
+def test_an_update_reads_its_target_before_its_right_side_changes_it(target):
+    @T.macro
+    def taken(place: T.Ref):
+        old = place + 0
+        place = 100
+        return old
+
+    @T.prim_func
+    def program(X: T.Tensor((3,), "int32"), Same: T.Tensor((3,), "int32")):
+        with T.Kernel(1, threads=1):
+            X[0] += taken(X[0])
+            X[1] += taken(Same[1])
+            total = T.alloc_var("int32", init=X[2])
+            total += taken(total)
+            X[2] = total
+
+    x = np.array([1, 2, 3], "int32")
+    run(tl_core.compile(program, target=target), x, x)
+    assert x.tolist() == [2, 4, 6]
+
+
+def test_loops_and_rounding_up_reach_the_largest_sizes(target):
+    n, step = T.dynamic("n"), T.dynamic("step")
+
+    @T.prim_func
+    def program(X: T.StridedTensor((n,), (step,), "int8"), Out: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=1):
+            Out[0] = T.ceildiv(n, 16)
+            for _ in T.serial(T.ceildiv(n, 2**20)):
+                Out[1] += 1
+            for start in T.serial(0, n, 2**28):
+                Out[2] += X[start]
+            Out[3] = T.ceildiv(T.uint32(n) * 2, 16)
+
+    kernel = tl_core.compile(program, target=target)
+    for size in (2**31 - 3, 2**31 - 2**25, 1, 0):
+        run(kernel, np.broadcast_to(np.int8(1), (size,)), out := np.zeros(4, "int32"))
+        assert out.tolist() == [-(-size // each) for each in (16, 2**20, 2**28, 8)]

@@ -131,6 +131,10 @@ tiles = []
 for i in range(4):  # `tiles` is a Python list, which a device loop cannot change[\s\S]*list\(range
     tiles.append(T.alloc_shared(4, "int32"))
 
+steps = iter([1, 2, 3, 4])
+for i in range(4):  # `steps` is a Python list_iterator, which a device loop cannot change
+    I[i] = next(steps)
+
 sizes = {"m": 1}
 if tx > 0:  # `sizes` is a Python dict, which a device `if` cannot change
     sizes.update(m=2)

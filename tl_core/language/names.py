@@ -46,7 +46,10 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
 
 
-def _contents(container: list[Any] | dict[Any, Any] | set[Any]) -> list[Any]:
+def _contents(binding: Binding) -> list[Any]:
+    """An iterator shows nothing, so any use of one counts as a change."""
+    if isinstance(container := binding.value, Iterator):
+        return [binding.reads]
     return [*container, *(container.values() if isinstance(container, dict) else ())]
 
 
@@ -94,17 +97,17 @@ class Names(dict[str, Any]):
     def unchanged_containers(self, block: str) -> Iterator[None]:
         """Around a device block. Tracing would change a list once, however often the block runs."""
         before = [
-            (name, binding.value, _contents(binding.value))
+            (name, binding, _contents(binding))
             for name, binding in self.bindings.items()
-            if isinstance(binding.value, list | dict | set)
+            if isinstance(binding.value, list | dict | set | Iterator)
         ]
         span = in_function(block).span
         yield
-        for name, container, old in before:
-            new = _contents(container)
+        for name, binding, old in before:
+            new = _contents(binding)
             if len(new) != len(old) or not all(map(_same, new, old)):
                 raise CompileError(
-                    f"`{name}` is a Python {type(container).__name__}, which {block} cannot change",
+                    f"`{name}` is a Python {type(binding.value).__name__}, which {block} cannot change",
                     span,
                     "Keep the values in T.alloc_local. To loop in Python, write `for i in list(range(n))`.",
                 )

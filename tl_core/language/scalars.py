@@ -106,8 +106,8 @@ def ceildiv(a: Any, b: Any) -> Any:
     a, b = values.unify(a, b)
     integer(a, "T.ceildiv")
     known = constant(b)
-    if known is not None and known > 0:
-        return (a + (b - 1)) // b
+    if known is not None and known > 0 and not a.type.startswith("uint"):
+        return a if known == 1 else (a - 1) // b + 1  # a + b - 1 would wrap for the largest sizes
     return a // b + (a % b != 0)
 
 

@@ -13,6 +13,7 @@ from tvm import tirx
 
 from tl_core.errors import ArgumentError, CompileError, PluginError
 from tl_core.ir import nodes
+from tl_core.ir.effects import effects_of
 from tl_core.language import control, loops
 from tl_core.language.builder import Builder, Kind, fault, in_kernel, span_at
 from tl_core.language.expressions import compiled
@@ -165,10 +166,22 @@ class Tracer:
         target, combine = node.target, _IN_PLACE[type(node.op)]
         if isinstance(target, ast.Subscript):
             owner, key = self.evaluate(target.value), self._key(target)
-            change = self.evaluate(node.value)  # first, so that the load stays in the statement that stores
-            self._set_item(target, owner, key, combine(owner[key], change))
+            place = owner[key]
+            if isinstance(owner, Tile) and isinstance(place, Element):
+                place = Variable(place.tile, place.indices)
+            self._set_item(target, owner, key, combine(*self._operands(place, node.value)))
         else:
-            self._assign(target, combine(self.evaluate(_reading(target)), self.evaluate(node.value)))
+            self._assign(target, combine(*self._operands(self.evaluate(_reading(target)), node.value)))
+
+    def _operands(self, left: Any, right: ast.expr) -> tuple[Any, Any]:
+        """Both sides of `left += right`. The load stays in the statement that stores, unless `right` may change it."""
+        if not isinstance(left, Variable):
+            return left, self.evaluate(right)
+        old, buffer, items = left.current(), left.tile.base.var, self.builder.blocks[-1].items
+        start, change = len(items), self.evaluate(right)
+        written = effects_of([item for item in items[start:] if isinstance(item, tirx.Stmt)]).writes
+        may_overlap = any(nodes.scope_of(each) == nodes.scope_of(buffer) == nodes.Scope.GLOBAL for each in written)
+        return old if may_overlap or buffer in written else left.current(), change
 
     def _key(self, target: ast.Subscript) -> Any:
         if "_key" not in vars(target):
