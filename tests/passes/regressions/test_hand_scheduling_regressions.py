@@ -148,3 +148,25 @@ def test_a_wait_after_a_loop_whose_gemm_had_sums_of_its_own(target, by_hand):
                 C[i, j] = wide[i, j] + narrow[i, j]
 
     same(*multiplied(target, program))
+
+
+def test_a_group_takes_its_fragment_back_after_a_loop_of_the_block_has_written_it(target, by_hand):
+    @T.prim_func
+    def program(Sums: T.Tensor((32,), "int32"), Out: T.Tensor((128,), "int32")):
+        with T.Kernel(1, threads=128):
+            tx, unused, held = T.get_thread_binding(), T.alloc_barrier(64), T.alloc_fragment((128,), "int32")
+            if tx >= 64:
+                T.fill(held, 2)
+                T.barrier_arrive(unused)
+            left = T.alloc_var("int32", init=held[0])
+            while left > 0:
+                left -= 1
+                for i in T.Parallel(32):
+                    Sums[i] += held[127 - i]
+                held[tx] = tx
+            T.copy(held, Out)
+
+    sums, out = np.zeros(32, "int32"), np.zeros(128, "int32")
+    run(target, program, sums, out)
+    same(sums, 2 + 127 - np.arange(32))
+    same(out, np.arange(128))

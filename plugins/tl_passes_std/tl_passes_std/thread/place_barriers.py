@@ -145,7 +145,7 @@ class _Placer:
         for stmt in statements(body):
             for part in self._pieces(stmt, place):
                 # Teams may wait for each other, so a barrier goes before all of their branches or after them.
-                apart = part.open and all(touch.team.size != place.team.size for touch in part.first)
+                apart = part.open and all(touch.team.size != place.team.size for touch in part.first + part.last)
                 if apart and not is_exit(stmt) and (teams or picks_team(stmt)):
                     teams = teams or _Piece()
                     teams.code += part.code
