@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from tl_core.language.scalars import ceildiv
+from tl_core.language.values import Value
+
 
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up, for a positive `b`."""
-    return (a + b - 1) // b
+    return ceildiv(a, b) if isinstance(a, Value) else (a + b - 1) // b
 
 
 def next_power_of_2(value: int) -> int:

@@ -184,3 +184,27 @@ def test_a_hash_wraps_when_indices_are_wide(target):
     i = np.arange(64, dtype="int32")
     run(target, kernel, keys, y, np.lib.stride_tricks.as_strided(np.zeros(1, "float32"), (2**31 - 1,), (0,)))
     same(y, keys[[(keys * 31337 + i) % 61, i * 1103515245 % 61, keys * 40503 // 2**26 + 32]])
+
+
+def test_loops_and_conversions_count_all_the_elements_of_a_huge_tensor(target):
+    (m, n), chunk = T.dynamic("m, n"), 2**28
+
+    @T.prim_func
+    def kernel(X: T.Tensor((m, n), "int8"), Counts: T.Tensor((6,), "int64")):
+        with T.Kernel(1, threads=1):
+            total = m * n
+            for k in T.serial(T.ceildiv(m * n, chunk)):
+                Counts[0] += X[k * chunk // n, k * chunk % n]
+            for start in T.serial(0, total, chunk):
+                Counts[1] += X[start // n, start % n]
+            for _ in T.Pipelined(T.min(tl_core.cdiv(total, chunk), 100), num_stages=2):
+                Counts[2] += 1
+            for k in T.serial(tl_core.cdiv(total, chunk)):
+                Counts[3] += X[k * (chunk + 1) // n, 0]  # a hash, which wraps to rows that are not there
+            Counts[4] = m * n // chunk
+            Counts[5] = T.float32(m * n) / chunk
+
+    x, counts = untouched(5 * 2**13, 2**16), np.zeros(6, "int64")
+    x.reshape(-1)[::chunk] = 1
+    run(target, kernel, x, counts)
+    same(counts, [10, 10, 10, 8, 10, 10])

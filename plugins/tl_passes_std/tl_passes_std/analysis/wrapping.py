@@ -12,12 +12,16 @@ from tvm.ir import Expr, Var
 from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.ir.dtypes import dtype_of, finite_range, is_integer
+from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import find, is_buffer, rewrite, static, variables
 from tl_passes_std.analysis.linear import DIVISIONS, INDEX_DTYPES
 from tl_passes_std.common.marks import WRAPPED
 
 _SIZE = 2**20
 """What a run-time size counts as. A tensor so large that its own offsets would wrap gets the wide variant."""
+
+_WIDE_SIZE = 2**31 - 1
+"""What it counts as in that variant, where the arithmetic that is left in 32 bits does wrap."""
 
 LARGE = 2**24
 """No offset that a program adds to an index is a constant this large."""
@@ -40,7 +44,8 @@ class _Ranges:
     def __init__(self, func: PrimFunc) -> None:
         tensors = [param.ty for param in func.params if is_buffer(param)]
         sizes = variables([[*tensor.shape, *tensor.strides] for tensor in tensors])
-        self.known: dict[Expr, _Range] = dict.fromkeys(sizes, _Range(0, _SIZE, True))
+        largest = _WIDE_SIZE if Launch.of(func).settings.get("wide") else _SIZE
+        self.known: dict[Expr, _Range] = dict.fromkeys(sizes, _Range(0, largest, True))
         self.sources = {
             stmt.var if isinstance(stmt, tirx.Bind) else stmt.loop_var: stmt
             for stmt in find(func.body, (tirx.For, tirx.Bind))

@@ -24,6 +24,7 @@ from tl_core.ir.nodes import (
     static,
     strides_of,
     substitute,
+    variables,
 )
 from tl_core.pipeline import Context
 from tl_core.pipeline.variant import ALIGNMENT, NARROW_LIMIT
@@ -53,7 +54,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         alignment = ALIGNMENT if regular else itemsize(dtype)
         bound[tensor] = buffer(tensor.name, list(tensor.ty.shape), dtype, Scope.GLOBAL, strides, alignment)
 
-    body = sequence([*promises, substitute(Widener(launch.body).run() if wide else launch.body, bound)])
+    sizes = variables([list(tensor.ty.shape) for tensor in tensors.values()])
+    body = sequence([*promises, substitute(Widener(launch.body, sizes).run() if wide else launch.body, bound)])
     params = [bound.get(param, param) for param in func.params]
     mentioned = find([[list(t.ty.shape), list(t.ty.strides)] for t in tensors.values()] + [func.body], Var)
     known = {*func.params, *defined_in(func.body)}
