@@ -108,7 +108,7 @@ class _Survey:
         if isinstance(value, dict | list | set):
             self.whole.append(value.copy)
         if isinstance(value, dict | list | set | tuple | frozenset):
-            yield from value.values() if isinstance(value, dict) else value
+            yield from list(value.values() if isinstance(value, dict) else value)  # another thread may change it
         elif isinstance(value, np.ndarray):
             self.whole += [value.tobytes] * (value.nbytes <= _MAX_ARRAY_BYTES)
         elif isinstance(value, FunctionType):
