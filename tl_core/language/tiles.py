@@ -75,6 +75,10 @@ class Tile:
         return self.access_ptr()
 
     def __getitem__(self, key: Any) -> "Element | Slice":
+        starts, extents = self._box(key)
+        return Element(self, starts) if all(extent is None for extent in extents) else self.part(starts, extents)
+
+    def _box(self, key: Any) -> tuple[list[Size], list[Size | None]]:
         keys = list(key) if isinstance(key, tuple | list) else [key]
         dots = [position for position, item in enumerate(keys) if item is ...]
         if dots:
@@ -83,8 +87,7 @@ class Tile:
             raise fault(f"{self!r} has {self.ndim} axes, but is given {len(keys)} indices")
         keys += [slice(None)] * (self.ndim - len(keys))
         axes = [self._axis(item, size) for item, size in zip(keys, self.shape)]
-        starts, extents = [start for start, _ in axes], [extent for _, extent in axes]
-        return Element(self, starts) if all(extent is None for extent in extents) else self.part(starts, extents)
+        return [start for start, _ in axes], [extent for _, extent in axes]
 
     def _axis(self, key: Any, size: Size) -> tuple[Size, Size | None]:
         def position(given: Any) -> Size:
@@ -109,13 +112,13 @@ class Tile:
         return Slice(self, list(starts), list(extents))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self[key]
-        if isinstance(target, Slice):
+        starts, extents = self._box(key)
+        if any(extent is not None for extent in extents):
             raise fault(
                 f"an assignment sets one element, but this is a slice of {self!r}",
                 "Give an index for each axis, or use T.copy or T.fill.",
             )
-        self.write(target.indices, value)
+        self.write(starts, value)
 
     def __len__(self) -> int:
         return self.shape[0].__index__()

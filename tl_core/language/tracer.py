@@ -166,22 +166,23 @@ class Tracer:
         target, combine = node.target, _IN_PLACE[type(node.op)]
         if isinstance(target, ast.Subscript):
             owner, key = self.evaluate(target.value), self._key(target)
-            place = owner[key]
-            if isinstance(owner, Tile) and isinstance(place, Element):
-                place = Variable(place.tile, place.indices)
-            self._set_item(target, owner, key, combine(*self._operands(place, node.value)))
+            self._set_item(
+                target, owner, key, combine(*self._operands(owner[key], node.value, isinstance(owner, Tile)))
+            )
         else:
             self._assign(target, combine(*self._operands(self.evaluate(_reading(target)), node.value)))
 
-    def _operands(self, left: Any, right: ast.expr) -> tuple[Any, Any]:
+    def _operands(self, left: Any, right: ast.expr, is_place: bool = False) -> tuple[Any, Any]:
         """Both sides of `left += right`. The load stays in the statement that stores, unless `right` may change it."""
-        if not isinstance(left, Variable):
+        if not (isinstance(left, Variable) or (is_place and isinstance(left, Element))):
             return left, self.evaluate(right)
         old, buffer, items = left.current(), left.tile.base.var, self.builder.blocks[-1].items
         start, change = len(items), self.evaluate(right)
+        if old.moment is None or not old.moment.over:
+            return old, change
         written = effects_of([item for item in items[start:] if isinstance(item, tirx.Stmt)]).writes
         may_overlap = any(nodes.scope_of(each) == nodes.scope_of(buffer) == nodes.Scope.GLOBAL for each in written)
-        return old if may_overlap or buffer in written else left.current(), change
+        return old if may_overlap or buffer in written else Element(left.tile, left.indices), change
 
     def _key(self, target: ast.Subscript) -> Any:
         if "_key" not in vars(target):

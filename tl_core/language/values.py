@@ -42,9 +42,9 @@ class Value:
 
     __array_ufunc__ = None  # a NumPy scalar on the left defers to the reflected operators
 
-    def __init__(self, expr: Expr, moment: Moment | None = None, size: ExpressionSize = LEAF) -> None:
+    def __init__(self, expr: Expr, moment: Moment | None = None, size: ExpressionSize = LEAF, dtype: str = "") -> None:
         self._expr, self.moment, self.size = expr, moment, size
-        self.type = dtype_of(expr)
+        self.type = dtype or dtype_of(expr)  # asking TVM is slow
         self.name: str | None = None
 
     @property
@@ -198,7 +198,7 @@ def convert(given: Any, dtype: str) -> Value:
         return item if item.type == dtype else derived(nodes.cast(item.expr, dtype), item)
     if isinstance(item, float) and is_integer(dtype) and not np.isfinite(item):
         raise fault(f"{dtype} cannot hold {item}", f"Use T.max_value({dtype!r}) or T.min_value({dtype!r}).")
-    return Value(nodes.const(item, dtype))
+    return Value(nodes.const(item, dtype), dtype=str(dtype))
 
 
 def integer(given: Any, what: str) -> Value:
@@ -315,7 +315,8 @@ def binary(node: type, left: Any, right: Any) -> Value:
             return derived(b.expr, b)
         if a.type == "bool":
             node = _ON_BOOLS.get(node, node)
-    return derived(node(a.expr, b.expr), a, b)
+    expr = node(a.expr, b.expr)
+    return Value(expr, a.moment or b.moment, size_over((a, b)), "bool" if node in _COMPARISONS else a.type)
 
 
 def _float_floor(node: type, a: Value, b: Value) -> Value:
