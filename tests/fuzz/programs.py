@@ -13,7 +13,7 @@ SWITCHES = ["tl.persistent_blocks", "tl.clusters", "tl.take_turns"]
 OPTIONAL_PASSES = [
     "skip-masks", "stage-accumulators", "specialize-warps", "pipeline", "bulk-copies", "overlap-gemms",
     "atomic-reduce", "vectorize", "swizzle", "hoist-broadcast", "find-pipelines", "prefetch", "merge-blocks",
-    "join-stores",
+    "join-stores", "free-tiles", "limit-unrolling",
 ]
 # fmt: on
 
