@@ -72,11 +72,10 @@ def _contents(cell: Any) -> Any:
 
 
 class _Survey:
-    """Finds every read. `single` ones give an object to compare by identity; `whole` ones, a copy of a container."""
+    """Finds every read, and how to compare what it gives: an object by identity, a container's copy by equality."""
 
     def __init__(self, function: Any, arguments: Iterable[Any]) -> None:
-        self.single: list[_Read] = []
-        self.whole: list[_Read] = []
+        self.reads: list[tuple[_Read, Callable[[Any, Any], bool]]] = []
         self._home = _package(getattr(function, "__module__", None))
         self._attributes = set(_CALLED_UNNAMED)
         self._objects: list[tuple[Any, set[str]]] = []
@@ -101,16 +100,17 @@ class _Survey:
     def _watch(self, read: _Read) -> Iterator[Any]:
         value = read()
         if not (isinstance(value, ModuleType) and self._is_library(value.__name__)):
-            self.single.append(read)
+            self.reads.append((read, operator.is_))
             yield value
 
     def _parts(self, value: Any) -> Iterator[Any]:
         if isinstance(value, dict | list | set):
-            self.whole.append(value.copy)
+            self.reads.append((value.copy, _equal))
         if isinstance(value, dict | list | set | tuple | frozenset):
             yield from list(value.values() if isinstance(value, dict) else value)  # another thread may change it
         elif isinstance(value, np.ndarray):
-            self.whole += [value.tobytes] * (value.nbytes <= _MAX_ARRAY_BYTES)
+            if value.nbytes <= _MAX_ARRAY_BYTES:
+                self.reads.append((value.tobytes, _equal))
         elif isinstance(value, FunctionType):
             yield from self._function(value)
         elif type(value) in _WRAPPERS:
@@ -118,7 +118,7 @@ class _Survey:
         elif not isinstance(value, ModuleType | type) or not self._is_library(_module_of(value)):
             self._objects.append((value, set()))
             if hasattr(value, "__dict__"):  # it may gain an attribute that was looked for
-                self.whole.append(vars(value).__len__)
+                self.reads.append((vars(value).__len__, _equal))
 
     def _function(self, function: FunctionType) -> Iterator[Any]:
         yield vars(function).get("__wrapped__")
@@ -160,11 +160,10 @@ def watched(make: Callable[[], Any], function: Any, arguments: Iterable[Any]) ->
     survey = _Survey(function, arguments)
     if not survey.is_complete:
         return make(), lambda: False
-    before = [read() for read in (*survey.single, *survey.whole)]
+    before = [(read, matches, read()) for read, matches in survey.reads]
     result = make()
     # What the function changes by itself, such as a log of its calls, is not an input.
-    same = [operator.is_] * len(survey.single) + [_equal] * len(survey.whole)
-    reads = [each for each in zip((*survey.single, *survey.whole), same, before) if each[1](each[0](), each[2])]
+    reads = [(read, matches, value) for read, matches, value in before if matches(read(), value)]
 
     def unchanged() -> bool:
         for read, matches, value in reads:  # noqa: SIM110 - a generator would double the cost of each call

@@ -9,7 +9,7 @@ from typing import Any
 
 from tvm import tirx
 
-from tl_core.ir.dtypes import bits, finite_range, is_float
+from tl_core.ir.dtypes import bits, finite_range, is_float, is_unsigned
 from tl_core.language import values
 from tl_core.language.builder import choice, fault
 from tl_core.language.control import logical
@@ -106,7 +106,7 @@ def ceildiv(a: Any, b: Any) -> Any:
     a, b = values.unify(a, b)
     integer(a, "T.ceildiv")
     known = constant(b)
-    if known is not None and known > 0 and not a.type.startswith("uint"):
+    if known is not None and known > 0 and not is_unsigned(a.type):
         return a if known == 1 else (a - 1) // b + 1  # a + b - 1 would wrap for the largest sizes
     return a // b + (a % b != 0)
 

@@ -10,7 +10,7 @@ from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
 from tl_core.ir import nodes, ops
-from tl_core.ir.dtypes import bits, dtype_of, is_float, is_integer
+from tl_core.ir.dtypes import bits, dtype_of, is_float, is_integer, is_unsigned
 from tl_core.ir.text import to_text
 from tl_core.language import limits, promotion
 from tl_core.language.builder import Moment, fault, in_kernel, tracing
@@ -116,7 +116,7 @@ class Value:
 
     def __abs__(self) -> "Value":
         value = convert(self, promotion.of_values(self.type, self.type, Use.ARITHMETIC))
-        return value if value.type.startswith("uint") else math("abs", value)
+        return value if is_unsigned(value.type) else math("abs", value)
 
     def __invert__(self) -> "Value":
         if self.type == "bool":
@@ -162,9 +162,9 @@ def size_over(parts: Sequence[Value]) -> ExpressionSize:
     return ExpressionSize(count, depth + 1)
 
 
-def derived(expr: Expr, *sources: Value) -> Value:
+def derived(expr: Expr, *sources: Value, dtype: str = "") -> Value:
     """The value of an expression that was just built from the `expr` of each source."""
-    return Value(expr, next((source.moment for source in sources if source.moment), None), size_over(sources))
+    return Value(expr, next((source.moment for source in sources if source.moment), None), size_over(sources), dtype)
 
 
 def constant(given: Any) -> Number | None:
@@ -315,8 +315,7 @@ def binary(node: type, left: Any, right: Any) -> Value:
             return derived(b.expr, b)
         if a.type == "bool":
             node = _ON_BOOLS.get(node, node)
-    expr = node(a.expr, b.expr)
-    return Value(expr, a.moment or b.moment, size_over((a, b)), "bool" if node in _COMPARISONS else a.type)
+    return derived(node(a.expr, b.expr), a, b, dtype="bool" if node in _COMPARISONS else a.type)
 
 
 def _float_floor(node: type, a: Value, b: Value) -> Value:

@@ -54,8 +54,10 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         alignment = ALIGNMENT if regular else itemsize(dtype)
         bound[tensor] = buffer(tensor.name, list(tensor.ty.shape), dtype, Scope.GLOBAL, strides, alignment)
 
-    sizes = variables([list(tensor.ty.shape) for tensor in tensors.values()])
-    body = sequence([*promises, substitute(Widener(launch.body, sizes).run() if wide else launch.body, bound)])
+    body = launch.body
+    if wide:
+        body = Widener(body, variables([list(tensor.ty.shape) for tensor in tensors.values()])).run()
+    body = sequence([*promises, substitute(body, bound)])
     params = [bound.get(param, param) for param in func.params]
     mentioned = find([[list(t.ty.shape), list(t.ty.strides)] for t in tensors.values()] + [func.body], Var)
     known = {*func.params, *defined_in(func.body)}
