@@ -28,6 +28,13 @@ from tl_core.testing import run
 n, m, s = (ir.Var(name, "int32") for name in "nms")
 
 
+@pytest.fixture(autouse=True, params=["checked", "native"])
+def entry(request, monkeypatch):
+    """Most kernels here could take a negated view, so a call enters through Python. Try the native entry too."""
+    if request.param == "native":
+        monkeypatch.setattr("tl_core.runtime.kernel.negatable", lambda signature: [])
+
+
 @pytest.fixture
 def seen():
     recorder = Recorder()
@@ -82,6 +89,7 @@ def test_a_warm_call_has_no_python_frame(seen, shape, dtype):
     assert (frames, state("launches").value) == ([], before + 1)
 
 
+@pytest.mark.parametrize("entry", ["checked"], indirect=True)
 def test_a_negated_view_is_refused_on_a_warm_call(seen):
     kernel, x, y = copy_kernel(), gpu(aligned(1, "f4")), gpu(aligned(1, "f4"))
     kernel(x, y)
