@@ -206,13 +206,19 @@ def matmul(w, other_work):
     deliver(w, c)
 
 
-def attention(w, other_work):
+def deep_attention(w, other_work):
+    """Enough work in each step for two or three groups of warps to take turns."""
+    depth, width = w.pick((256, 256), (384, 128), (448, 64)) if w.threads == 256 else w.pick((384, 128), (448, 64))
+    attention(w, other_work, (w.threads // 2, w.pick(16, 16, 32), depth, width))
+
+
+def attention(w, other_work, sizes=None):
     """Two chained gemms with a mask and a running maximum, and whole numbers in place of exponentials."""
     (m, n, depth), dtype = _sizes(w), w.pick(*["float16", "bfloat16"] * 7, "float8_e4m3fn", "float32")
     n, width, most = min(n + n % 16, 64), w.pick(depth, 16, 32), w.pick(3, 1, 2, 4, 8, 8)
     depth, (block, head) = min(depth, 16 if dtype == "float32" else 64), (*w.blocks, None)[:2]
-    if w.regular and w.roomy and w.threads == 256 and "16" in dtype and w.chance(0.3):
-        m, n, depth, width, most = 128, 16, 256, 256, min(most, 3)  # enough work for groups to take turns
+    if sizes:
+        (m, n, depth, width), dtype, most = sizes, w.pick("float16", "bfloat16"), min(most, 4)
     q = w.allocate(w.pick(*["shared"] * 5, "fragment"), (m, depth), dtype, -3, 3)
     keys, flip = w.allocate("shared", (n, depth), dtype, -3, 3), w.chance(0.3)
     items = w.allocate("shared", (width, n) if flip else (n, width), dtype, -3, 3)

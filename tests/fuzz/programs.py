@@ -1,7 +1,5 @@
 """Whole programs: a launch, control flow, and the options to compile with."""
 
-import math
-
 from hypothesis import strategies
 
 from tests.fuzz import by_hand, gemms, streams, threads, tile_ops
@@ -134,10 +132,12 @@ def _options(w):
     return options | ({"tl.allow_tf32": True} if w.chance(0.3) else {})
 
 
-def _grid(w, products):
-    if products and w.chance(0.03):
+def _grid(w, centre):
+    if centre is gemms.deep_attention:
+        return w.pick((1,), (2,), (3,), (2, 2))
+    if centre and w.chance(0.03):
         return w.pick((134,), (6, 23), (2, 70))
-    if products:
+    if centre:
         return w.pick((2, 2), (1,), (3,), (2, 3), (4, 2), (3, 2), (1, 2, 3), (6,), (1, 4), (5, 2), (2, 2, 2))
     return w.pick((1,), (2,), (3,), (2, 2), (1, 3), (2, 1, 2))
 
@@ -169,15 +169,15 @@ def generate(random, statements=None, barriers=True):
 
     centre = dice.pick(None, gemms.matmul, None, gemms.attention)
     centre = dice.pick(by_hand.specialised, by_hand.prefetching) if dice.chance(0.1) and barriers else centre
-    if centre is by_hand.specialised:
+    centre = gemms.deep_attention if centre is gemms.attention and barriers and dice.chance(0.2) else centre
+    if centre in (by_hand.specialised, gemms.deep_attention):
         size = dice.pick(256, 384)
     elif centre and dice.chance(0.8):
         size = dice.pick(128, 128, 256, 256, 256, 384)
     else:
         size = dice.pick(128, 32, 64, 128, 256, 96, 1, 7, 33, 48, 100, 192, 64, 512)
     w = Writer(random, _grid(dice, centre), size, dice.pick(0, 0, 0, 0, 0.3))
-    w.roomy = barriers and math.prod(block.high + 1 for block in w.blocks) <= 6
-    if centre and w.chance(0.6):
+    if centre is gemms.deep_attention or (centre and w.chance(0.6)):
         w.regular, w.irregular = True, 0
     if len(w.blocks) > 1 and w.chance(0.2):
         w.emit(f'T.use_swizzle({w.between(1, 4)}, order="{w.pick("row", "col")}")')

@@ -107,8 +107,6 @@ class Writer:
         self.random, self.threads = random, threads
         self.irregular = irregular
         """The chance that a tensor has an awkward address or strides."""
-        self.roomy = False
-        """Whether the target has more than 64 KB of shared memory, and the tensors may be large."""
         self.regular = False
         """Whether to favour the sizes that the fastest instructions need."""
         self.blocks = [Value(name, 0, size - 1) for name, size in zip(("bx", "by", "bz"), grid)]

@@ -1,6 +1,7 @@
 """Names, conditions, loops, macros and launches, by value on every target."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 import tl_core
@@ -227,3 +228,30 @@ def test_loops_and_rounding_up_reach_the_largest_sizes(target):
     for size in (2**31 - 3, 2**31 - 2**25, 1, 0):
         run(kernel, np.broadcast_to(np.int8(1), (size,)), out := np.zeros(4, "int32"))
         assert out.tolist() == [-(-size // each) for each in (16, 2**20, 2**28, 8)]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
+def test_rounding_up_holds_at_both_ends_of_a_dtype(target, dtype):
+    @T.prim_func
+    def program(X: T.Tensor((6,), dtype), given: T.dtype(dtype), Out: T.Tensor((3, 6), dtype)):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(6):
+                named = X[i]
+                Out[0, i], Out[1, i], Out[2, i] = T.ceildiv(X[i], 4), T.ceildiv(named, 7), T.ceildiv(given, 4)
+
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = [low, low + 1, -1, 0, 1, high]
+    run(tl_core.compile(program, target=target), np.array(x, dtype), low, out := np.zeros((3, 6), dtype))
+    assert out.tolist() == [[-(-v // 4) for v in x], [-(-v // 7) for v in x], [low // 4] * 6]
+
+
+def test_a_grid_rounds_up_a_scalar_parameter(target):
+    @T.prim_func
+    def program(n: T.int32, Count: T.Tensor((1,), "int32")):
+        with T.Kernel(T.ceildiv(n, 8), threads=1):
+            T.atomic_add(Count[0], 1)
+
+    kernel = tl_core.compile(program, target=target)
+    for n, blocks in [(0, 0), (1, 1), (8, 1), (17, 3)]:
+        run(kernel, n, count := np.zeros(1, "int32"))
+        assert count[0] == blocks

@@ -119,3 +119,21 @@ def test_rows_that_start_between_vectors_are_loaded_without_spills(n, k):
     report = tl_core.compile(programs.gemm(4096, n, k, tile=(128, 128, 64)), target="cuda:sm_90").explain()
     assert "no producer warp: a tile's rows do not start on 16 bytes" in report
     assert "spilled bytes: 0" in report
+
+
+def test_gemms_with_different_policies_share_one_accumulator(target):
+    """Moving these sums between threads would take all of an AMD GPU's shared memory."""
+
+    @T.prim_func
+    def program(X: T.Tensor((128, 16), "float16"), Out: T.Tensor((128, 128), "float32")):
+        with T.Kernel(1, threads=256):
+            x, sums = T.alloc_shared((128, 16), "float16"), T.alloc_fragment((128, 128), "float32")
+            T.copy(X, x)
+            T.gemm(x, x, sums, transpose_B=True, policy=T.GemmWarpPolicy.FullRow, clear_accum=True)
+            T.gemm(x, x, sums, transpose_B=True, policy=T.GemmWarpPolicy.FullCol)
+            T.copy(sums, Out)
+
+    x, out = integers((128, 16), "float16"), np.zeros((128, 128), "float32")
+    tl_core.testing.run(kernel := tl_core.compile(program, target=target), x, out)
+    same(out, 2 * x.astype("float32") @ x.T)
+    assert "goes through shared memory" not in kernel.explain()

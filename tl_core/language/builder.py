@@ -91,6 +91,8 @@ class Builder:
         """The named integers that read no memory."""
         self.extents: dict[Var, Expr] = {}
         """Of each loop, block and thread index."""
+        self.scalars: set[Var] = set()
+        """The parameters that are numbers."""
         self.prologue: list[Stmt] = []
         """Assertions and promises made outside `T.Kernel`. Each later launch starts with them."""
         self.prelude: list[str] = []

@@ -15,7 +15,7 @@ from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope
 from tl_core.ir.op import Level, op_of
-from tl_core.language.parameters import is_symbol
+from tl_core.language.values import is_symbol
 
 
 class Linear(NamedTuple):

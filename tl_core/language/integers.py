@@ -8,7 +8,7 @@ from tvm.ir import Expr, Var
 
 from tl_core.ir import nodes
 from tl_core.language.builder import tracing
-from tl_core.language.values import Value, binary, constant, to_ir
+from tl_core.language.values import Value, binary, constant, is_symbol, to_ir
 
 Size = Value | int
 
@@ -23,6 +23,13 @@ def _written_out(expr: Expr) -> Expr:
             break
         expr = nodes.substitute(expr, builder.definitions)
     return expr
+
+
+def is_positional(value: Value) -> bool:
+    """Whether `value` is worked out from indices and tensors' sizes alone, and so from no data."""
+    builder, expr = tracing(), _written_out(value.expr)
+    indices, scalars = (builder.extents, builder.scalars) if builder else ((), ())
+    return all(var in indices or (is_symbol(var) and var not in scalars) for var in nodes.variables(expr))
 
 
 def settled(size: Size) -> Size:

@@ -14,7 +14,7 @@ from tl_core.language.builder import fault, in_function
 from tl_core.language.dtypes import dtype_name, is_dtype
 from tl_core.language.integers import Size
 from tl_core.language.tiles import Buffer, shape_text, sizes
-from tl_core.language.values import Value, index, symbol
+from tl_core.language.values import Value, index, is_symbol, symbol
 
 _FROM_ARGUMENTS = "Make it of Python ints, T.dynamic sizes and integer parameters, with // or T.ceildiv to divide."
 
@@ -134,7 +134,9 @@ def parameter(name: str, annotation: Any) -> Buffer | Value | ptr:
         pointer.name = name
         return pointer
     if annotation is dynamic or is_dtype(annotation):
-        return Value(symbol(name, "int32" if annotation is dynamic else dtype_name(annotation)))
+        scalar = symbol(name, "int32" if annotation is dynamic else dtype_name(annotation))
+        in_function("a parameter").scalars.add(scalar)
+        return Value(scalar)
     raise fault(
         f"the parameter {name} needs an annotation that gives its type",
         "Write T.Tensor(shape, dtype) for a tensor, or a dtype such as T.int32 for a scalar.",
@@ -158,7 +160,3 @@ def host_size(size: Size, what: str) -> Size:
         if isinstance(part.ty, PrimType) and (is_float(dtype_of(part)) or dtype_of(part) == "uint64"):
             raise fault(f"{what} must be signed integer arithmetic, and this has a {dtype_of(part)}", _FROM_ARGUMENTS)
     return found
-
-
-def is_symbol(var: Var) -> bool:
-    return not nodes.is_buffer(var) and var.same_as(symbol(var.name, dtype_of(var)))

@@ -9,12 +9,12 @@ from typing import Any
 
 from tvm import tirx
 
-from tl_core.ir.dtypes import bits, finite_range, is_float, is_unsigned
+from tl_core.ir.dtypes import bits, finite_range, is_float
 from tl_core.language import values
 from tl_core.language.builder import choice, fault
 from tl_core.language.control import logical
 from tl_core.language.dtypes import dtype_name
-from tl_core.language.integers import unravel
+from tl_core.language.integers import is_positional, unravel
 from tl_core.language.promotion import computable
 from tl_core.language.values import Value, as_value, binary, constant, convert, integer, math, operand, truth
 
@@ -106,8 +106,11 @@ def ceildiv(a: Any, b: Any) -> Any:
     a, b = values.unify(a, b)
     integer(a, "T.ceildiv")
     known = constant(b)
-    if known is not None and known > 0 and not is_unsigned(a.type):
-        return a if known == 1 else (a - 1) // b + 1  # a + b - 1 would wrap for the largest sizes
+    if known == 1:
+        return a
+    if known is not None and known > 0 and a.type in ("int32", "int64") and is_positional(a):
+        # The passes see through this form. It wraps only for the lowest value, and a + b - 1 for the largest sizes.
+        return (a - 1) // b + 1
     return a // b + (a % b != 0)
 
 

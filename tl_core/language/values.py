@@ -417,3 +417,7 @@ def reinterpreted(given: Any, dtype: str) -> Value:
 def symbol(name: str, dtype: str) -> Var:
     """The one variable of this name, so that equal names mean equal sizes."""
     return ir.Var(name, dtype)
+
+
+def is_symbol(var: Var) -> bool:
+    return not nodes.is_buffer(var) and var.same_as(symbol(var.name, dtype_of(var)))

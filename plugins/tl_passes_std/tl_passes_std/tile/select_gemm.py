@@ -183,14 +183,18 @@ class _Selector:
         lanes, (m, k), n = self.ctx.target.lanes, a.size, b.size[0]
         policy = "rows" if self.chained and gemm.attrs["policy"] == "square" else gemm.attrs["policy"]
 
-        def cost(plan: GemmPlan) -> tuple[float, int, int, int]:
+        earlier = self.pinned.get(gemm.args[2].source)
+
+        def cost(plan: GemmPlan) -> tuple[float, bool, int, int, int]:
             assert isinstance(plan.instruction, Mma)
             rows, columns = plan.block
             work = rows * columns * -(-k // plan.depth) * plan.depth / plan.instruction.rate
             # Among equals: one that takes an earlier product as it lies, or else the deepest, for its wider loads.
             held = scope_of(a.region.source) == Scope.FRAGMENT
             fit = plan.instruction.a != plan.instruction.c if held else -plan.depth
-            return work, {"rows": rows, "columns": columns}.get(policy, 0), rows + columns, fit
+            # A policy gives way to an earlier gemm's, or the sums would change threads between the two.
+            moves = earlier is not None and plan.c != earlier
+            return work, moves, {"rows": rows, "columns": columns}.get(policy, 0), rows + columns, fit
 
         plans = [
             GemmPlan(record, record.c, (m, n), (down, across), threads)
