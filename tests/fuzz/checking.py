@@ -44,6 +44,7 @@ FAST_PATHS = {
     "layout change by shuffles": r"reduce: .* shuffles",
     "partial results through shared memory": r"reduce: .*shared memory",
     "layout change through shared memory": r"layout: .* through shared memory",
+    "layout change in bands": r"layout: .* in \d+ bands",
     "retry with fewer stages": r"fewer stages",
     "64-bit offsets": r"(?m)^wide$",
 }

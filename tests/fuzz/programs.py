@@ -129,6 +129,8 @@ def _options(w):
     options = {switch: False for switch in SWITCHES if w.chance(0.15)}
     if w.chance(0.35):
         options["tl.disable_passes"] = [name for name in OPTIONAL_PASSES if w.chance(0.2)]
+    if w.chance(0.2):
+        options["tl.scratch_bytes"] = w.pick(256, 100, 2048)
     return options | ({"tl.allow_tf32": True} if w.chance(0.3) else {})
 
 

@@ -343,7 +343,7 @@ def _atomic_target(w, shape, op, updates, limit=3):
         tile = new_tile(w, shape, dtype, "shared", 3)
         tile.low, tile.high = max(-most, EXACT[dtype][0]), most
         return tile
-    along = [w.pick(None, None, *w.blocks) for _ in shape]
+    along = w.random.sample([*[None] * len(shape), *w.blocks], len(shape))
     tile = w.window(shape, dtype, max(-3, EXACT[dtype][0]), 3, along=along)
     tile.low, tile.high = max(-most, EXACT[dtype][0]), most
     return tile

@@ -17,6 +17,9 @@ from tl_passes_std.common.tree import allocations, footprint, reshaped
 MAX_STAGES = "std.max_stages"
 """An internal option, lowered by `allocate-shared` until the kernel fits."""
 
+SCRATCH_BYTES = "tl.scratch_bytes"
+"""An option that `allocate-shared` lowers when fewer stages do not help."""
+
 NO_PRODUCER = "std.no_producer"
 """An internal option, set by `place-barriers` when the consumers would have to vote as a block."""
 

@@ -5,30 +5,76 @@ and read back afterwards if those uses write.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import tvm_ffi
 from tvm import tirx
-from tvm.ir import Span, TensorLoad, TensorRegion, Var
+from tvm.ir import Expr, Span, TensorLoad, TensorRegion, Var
 from tvm.tirx import ForKind, Stmt
 
 from tl_core.errors import CompileError
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.layouts import Layout
-from tl_core.ir.nodes import Scope, buffer, const, load, loop, mutate, rewrite, sequence, shape_of, statements, store
+from tl_core.ir.nodes import (
+    Scope,
+    buffer,
+    const,
+    load,
+    loop,
+    mutate,
+    rewrite,
+    sequence,
+    shape_of,
+    statements,
+    store,
+    when,
+)
 from tl_core.ir.op import Level, op_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.sites import Site, Use
 from tl_passes_std.common.marks import TEAM, is_scope
-from tl_passes_std.common.tree import Parallel, allocate, bodies, defined_in, is_parallel, map_bodies, walk
+from tl_passes_std.common.slots import SCRATCH_BYTES
+from tl_passes_std.common.tree import Parallel, allocate, bodies, defined_in, footprint, is_parallel, map_bodies, walk
+from tl_passes_std.layout.bands import Bands
+
+
+class _Scratch:
+    """A shared tile that stands in for a fragment, or for one band of it at a time, in some of its uses."""
+
+    def __init__(self, tile: Var, layout: Layout, uses: list[Use], bands: Bands | None) -> None:
+        self.tile, self.layout, self.uses, self.bands = tile, layout, uses, bands
+        shape = bands.shape(tile) if bands else shape_of(tile)
+        self.buffer = buffer(f"{tile.name}_scratch", shape, dtype_of(tile), Scope.SHARED)
+
+    def place(self, indices: Sequence[Expr]) -> tuple[Var, list[Expr]]:
+        return self.buffer, self.bands.inside(indices) if self.bands else list(indices)
+
+    def only_in_band(self, indices: Sequence[Expr], stmt: Stmt) -> Stmt:
+        return when(self.bands.holds(indices), stmt, stmt.span) if self.bands else stmt
+
+    def around(self, stmt: Stmt, span: Span | None, unset: bool, sets_all: bool) -> Stmt:
+        """Zeros stand for a fragment that was never written, since toolchains warn of reading one."""
+
+        def copy(step: Callable[[list[Var]], Stmt]) -> Stmt:
+            notes = {"label": "copy", "layout": self.layout}
+            return Parallel.over(self.layout.shape, lambda at: self.only_in_band(at, step(at)), span, **notes)
+
+        def fill(at: list[Var]) -> Stmt:
+            return store(*self.place(at), const(0, dtype_of(self.tile)) if unset else load(self.tile, at), span)
+
+        steps = [stmt] if unset and sets_all else [copy(fill), stmt]
+        if any(use.writes for use in self.uses):
+            steps.append(copy(lambda at: store(self.tile, at, load(*self.place(at)), span)))
+        body = self.bands.each(sequence(steps), span) if self.bands else sequence(steps)
+        return sequence([allocate(self.buffer, span, scratch=True), body])
 
 
 def through_shared(
     body: Stmt, sites: list[Site], loops: Mapping[Site, Layout], layouts: Mapping, foreign: set[Use], ctx: Context
 ) -> Stmt:
     """`body` with the layouts of its loops noted, and the `foreign` uses turned to scratch tiles."""
-    by_stmt = {site.stmt: site for site in sites}
+    by_stmt, most_bytes = {site.stmt: site for site in sites}, ctx.options[SCRATCH_BYTES]
     unrolled = {var for site in sites for use in site.uses if use not in foreign for var in use.indexing.unrolled}
     for site in sites:
         for use in site.uses:
@@ -38,31 +84,38 @@ def through_shared(
                 )
                 raise CompileError(problem, site.stmt.span, "Pass it between warp groups through a shared tile.")
 
-    def visit(stmt: Stmt, shared: dict[Use, Var], unset: set[Var]) -> Stmt:
-        before, after = [], []
+    def visit(stmt: Stmt, shared: dict[Use, _Scratch], unset: set[Var]) -> Stmt:
+        site, made = by_stmt.get(stmt), []
         inside = [use for inner, _ in walk(stmt) if inner in by_stmt for use in by_stmt[inner].uses] if foreign else []
         for tile in dict.fromkeys(use.tile for use in inside if use in foreign and use not in shared):
             uses = [use for use in inside if use.tile.same_as(tile)]
-            if not (taken := _moved_uses(stmt, tile, uses, foreign)):
+            too_large = footprint(tile) > most_bytes
+            if not (taken := _moved_uses(stmt, tile, uses, foreign, innermost=too_large)):
                 continue
-            scratch = buffer(f"{tile.name}_scratch", shape_of(tile), dtype_of(tile), Scope.SHARED)
-            ctx.note(stmt.span, "layout", f"{tile.name} goes through shared memory, as other threads hold what is used")
-            before.append(allocate(scratch, stmt.span))
-            if not (tile in unset and _sets_all(by_stmt.get(stmt), taken)):
-                before.append(_copy(None if tile in unset else tile, scratch, layouts[tile], stmt.span))
-            if any(use.writes for use in taken):
-                after.append(_copy(scratch, tile, layouts[tile], stmt.span))
-            shared = shared | dict.fromkeys(taken, scratch)
-        if (site := by_stmt.get(stmt)) is None:
-            return sequence([*before, _unrolled(map_bodies(stmt, lambda b: block(b, shared)), unrolled), *after])
-        stmt = _redirected(stmt, {use.node: shared[use] for use in site.uses if use in shared})
-        if is_parallel(stmt):
+            bands = Bands.of(site.nest, taken, most_bytes) if too_large and site and site.nest else None
+            how = f" in {bands.count} bands" if bands else ""
+            why = "as other threads hold what is used"
+            ctx.note(stmt.span, "layout", f"{tile.name} goes through shared memory{how}, {why}")
+            made.append(_Scratch(tile, layouts[tile], taken, bands))
+            shared = shared | dict.fromkeys(taken, made[-1])
+        if site is None:
+            stmt = _unrolled(map_bodies(stmt, lambda b: block(b, shared)), unrolled)
+        else:
+            stmt = _redirected(stmt, {use.node: shared[use] for use in site.uses if use in shared})
+        if site is not None and is_parallel(stmt):
             nest = Parallel.of(stmt)
             inner = rewrite(nest.body, tirx.For, lambda serial: _unrolled(serial, unrolled))
+            for scratch in made:
+                inner = scratch.only_in_band(scratch.uses[0].node.indices, inner)
             stmt = nest.stmt(body=inner, annotations={**nest.annotations, "layout": loops[site]})
-        return sequence([*before, stmt, *after])
+        span, banded = stmt.span, [scratch for scratch in made if scratch.bands]
+        for scratch in [*banded, *(scratch for scratch in reversed(made) if not scratch.bands)]:
+            # Within another tile's bands, the earlier rounds have written some of this one.
+            is_unset = scratch.tile in unset and scratch not in banded[:-1]
+            stmt = scratch.around(stmt, span, is_unset, _sets_all(site, scratch.uses))
+        return stmt
 
-    def block(part: Stmt, shared: dict[Use, Var]) -> Stmt:
+    def block(part: Stmt, shared: dict[Use, _Scratch]) -> Stmt:
         parts, unset = [], set[Var]()
         for stmt in statements(part):
             parts.append(visit(stmt, shared, unset))
@@ -75,7 +128,7 @@ def through_shared(
     return block(body, {})
 
 
-def _moved_uses(stmt: Stmt, tile: Var, uses: list[Use], foreign: set[Use]) -> list[Use]:
+def _moved_uses(stmt: Stmt, tile: Var, uses: list[Use], foreign: set[Use], innermost: bool) -> list[Use]:
     """The uses that can share one scratch tile around `stmt`. None can, if each inner statement needs its own."""
     away = [use for use in uses if use in foreign]
     written = any(use.writes for use in uses)
@@ -86,7 +139,9 @@ def _moved_uses(stmt: Stmt, tile: Var, uses: list[Use], foreign: set[Use]) -> li
     if is_parallel(stmt) or not collective or not bodies(stmt):
         return uses if written else away
     as_whole = [a for a in effects_of(stmt).accesses if a.buffer.same_as(tile) and isinstance(a.node, TensorRegion)]
-    if not isinstance(stmt, tirx.For) or any(use.updates for use in uses) or any(a.mode != "r" for a in as_whole):
+    if innermost or not isinstance(stmt, tirx.For):
+        return []
+    if any(use.updates for use in uses) or any(a.mode != "r" for a in as_whole):
         return []
     return away if not written or (len(away) == len(uses) and not as_whole) else []
 
@@ -97,23 +152,14 @@ def _sets_all(site: Site | None, uses: list[Use]) -> bool:
     return bool(site and certain) and site.size == math.prod(shape_of(certain[0].tile))  # type: ignore[union-attr]
 
 
-def _copy(source: Var | None, destination: Var, layout: Layout, span: Span | None) -> Stmt:
-    """Zeros stand for a fragment that was never written, since toolchains warn of reading one."""
-
-    def step(at: list[Var]) -> Stmt:
-        return store(destination, at, const(0, dtype_of(destination)) if source is None else load(source, at), span)
-
-    return Parallel.over(layout.shape, step, span, label="copy", layout=layout)
-
-
-def _redirected(stmt: Stmt, scratches: Mapping[object, Var]) -> Stmt:
+def _redirected(stmt: Stmt, scratches: Mapping[object, _Scratch]) -> Stmt:
     def visit(node: TensorLoad | tirx.BufferStore, mutator: tvm_ffi.StructuralMutator) -> object:
         changed = mutator.default_mutate(node)
         if node not in scratches:
             return changed
         if isinstance(node, TensorLoad):
-            return load(scratches[node], list(changed.indices))
-        return store(scratches[node], list(changed.indices), changed.value, node.span)
+            return load(*scratches[node].place(changed.indices))
+        return store(*scratches[node].place(changed.indices), changed.value, node.span)
 
     return mutate(stmt, (TensorLoad, tirx.BufferStore), visit) if scratches else stmt
 
