@@ -128,7 +128,9 @@ def statement(w):
 def _options(w):
     options = {switch: False for switch in SWITCHES if w.chance(0.15)}
     if w.chance(0.35):
-        options["tl.disable_passes"] = [name for name in OPTIONAL_PASSES if w.chance(0.2)]
+        # Left unrolled, the work of a lone thread can take ptxas a minute.
+        optional = [name for name in OPTIONAL_PASSES if w.threads >= 32 or name != "limit-unrolling"]
+        options["tl.disable_passes"] = [name for name in optional if w.chance(0.2)]
     if w.chance(0.2):
         options["tl.scratch_bytes"] = w.pick(256, 100, 2048)
     return options | ({"tl.allow_tf32": True} if w.chance(0.3) else {})

@@ -1,5 +1,7 @@
 """Code that the vendor's toolchain would get wrong, or take far too long over."""
 
+import re
+
 import numpy as np
 import pytest
 from cuda.bindings import nvrtc as bindings
@@ -206,3 +208,32 @@ def test_a_wgmma_fits_the_registers_of_a_large_block(target, threads, columns):
     a, b, c = integers((rows, 64), "float16"), integers((64, columns), "float16"), np.zeros((rows, columns), "float32")
     run(target, kernel, a, b, c)
     same(c, a.astype("float32") @ b)
+
+
+@T.prim_func
+def keeps_chosen_sums(
+    X: T.Tensor((9, 128), "int32"), When: T.Tensor((3, 128), "int32"), Y: T.Tensor((3, 128), "int32")
+):
+    with T.Kernel(1, threads=128):
+        sums, kept, me = T.alloc_shared((128,), "int32"), T.alloc_local((3,), "int32"), T.get_thread_binding()
+        for k in T.serial(61):
+            total = T.alloc_var("int32")
+            for row in T.serial(k % 10):
+                total += X[row, me]
+            sums[me] = total
+            for i in T.unroll(3):
+                if When[i, me] == k:
+                    kept[i] = sums[me ^ 7]
+        for i in T.unroll(3):
+            Y[i, me] = kept[i]
+
+
+def test_registers_that_are_first_set_in_a_loop_stay_apart(target):
+    x, when, y = integers((9, 128), "int32", 1, 99), integers((3, 128), "int32", 0, 61), np.zeros((3, 128), "int32")
+    run(target, keeps_chosen_sums, x, when, y)
+    same(y, np.pad(x.cumsum(0), ((1, 0), (0, 0)))[when % 10, np.arange(128) ^ 7])
+
+
+def test_ptxas_sees_those_registers_set_before_the_loop():
+    source = tl_core.compile(keeps_chosen_sums, target="cuda:sm_90").get_kernel_source()
+    assert re.findall(r"tl_start\(&(\w+)\[0\], (\d+)\)", source) == [("kept", "12")]

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from tl_core import hookimpl
 from tl_core.backend.backend import Backend
+from tl_core.backend.target import Target
 from tl_core.errors import DeviceError
+from tl_core.pipeline import Pass, Phase
 from tl_core.targets import BackendEntry, Finding
 
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
@@ -14,6 +16,15 @@ _DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
 @hookimpl
 def tl_backends() -> list[BackendEntry]:
     return [BackendEntry("cuda", create, ("sm_80", "sm_90"), sees_device=sees_device, diagnose=diagnose)]
+
+
+@hookimpl
+def tl_passes(target: Target) -> list[Pass]:
+    if not target.name.startswith("cuda:"):
+        return []
+    from tl_cuda import carried
+
+    return [Pass("start-carried-arrays", Phase.THREAD, carried.run, after=("finish?",))]
 
 
 def create(architecture: str | None) -> Backend:
