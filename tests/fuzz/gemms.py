@@ -208,7 +208,7 @@ def matmul(w, other_work):
 
 def deep_attention(w, other_work):
     """Enough work in each step for two or three groups of warps to take turns."""
-    depth, width = w.pick((256, 256), (384, 128), (448, 64)) if w.threads == 256 else w.pick((384, 128), (448, 64))
+    depth, width = w.pick((256, 256), (384, 128), (448, 64)) if w.threads == 256 else (320, 192)
     attention(w, other_work, (w.threads // 2, w.pick(16, 16, 32), depth, width))
 
 
