@@ -237,3 +237,33 @@ def test_registers_that_are_first_set_in_a_loop_stay_apart(target):
 def test_ptxas_sees_those_registers_set_before_the_loop():
     source = tl_core.compile(keeps_chosen_sums, target="cuda:sm_90").get_kernel_source()
     assert re.findall(r"tl_start\(&(\w+)\[0\], (\d+)\)", source) == [("kept", "12")]
+
+
+SIDES = {
+    "shifts": lambda a, b: (a << 24, b << 16),
+    "products": lambda a, b: (a * (2**24 - 1), b * (2**16 - 1)),
+    "sums": lambda a, b: (a + (2**31 - 100), b + 5),
+}
+"""Only the first of each pair can reach the top bit."""
+
+
+def top_bit_of_either(sides):
+    @T.prim_func
+    def kernel(X: T.Tensor((128,), "uint8"), Y: T.Tensor((64,), "uint32")):
+        with T.Kernel(1, threads=64):
+            me = T.get_thread_binding()
+            Y[me] = T.if_then_else(me % 2 == 1, *sides(T.uint32(X[me]), T.uint32(X[me + 64]))) & T.uint32(2**31)
+
+    return kernel
+
+
+@pytest.mark.parametrize("sides", SIDES.values(), ids=SIDES)
+def test_like_operations_on_both_sides_of_a_branch_keep_their_top_bit(target, sides):
+    x, y = integers((128,), "uint8", 0, 256), np.zeros(64, "uint32")
+    run(target, top_bit_of_either(sides), x, y)
+    same(y, np.where(np.arange(64) % 2, *sides(*x.astype("int64").reshape(2, 64))) & 2**31)
+
+
+@pytest.mark.parametrize("sides", SIDES.values(), ids=SIDES)
+def test_nvrtc_does_not_take_that_bit_for_zero(sides):
+    assert "ld.global" in tl_core.compile(top_bit_of_either(sides), target="cuda:sm_80").get_assembly()

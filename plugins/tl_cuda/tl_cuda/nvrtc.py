@@ -15,6 +15,9 @@ from tl_cuda import min_max
 
 # NVRTC's own cache would start the driver, and store again what tl-core's cache holds.
 _FLAGS = ("--std=c++17", "--ptxas-options=-v", "--no-cache", "--minimal", "--diag-suppress=177,550")
+# Before 13.3, the optimiser merges like operations from the two sides of a branch, and keeps one side's promise not to
+# overflow. The other side's result may then lose its top bit.
+_BRANCHES_APART, _MERGES_RIGHTLY = ("-Xnvvm=-Xopt", "-Xnvvm=-disable-branch-dist"), (13, 3)
 _FOR_NVCC_ONLY = re.compile(
     r"-O\d|-Wno-.*|-Wall|-Wextra|--expt-.*|--extended-lambda|-Xcompiler=.*|--compiler-options=.*|-std=.*"
 )
@@ -61,7 +64,9 @@ def compile(source: str, names: tuple[str, ...], architecture: str, user_flags: 
     from cuda.bindings import nvrtc
 
     identity()
-    flags = [f"--gpu-architecture={architecture}", *_FLAGS, *_for_nvrtc(user_flags)]
+    version = nvrtc.nvrtcVersion()[1:]
+    guards = _BRANCHES_APART if version < _MERGES_RIGHTLY else ()
+    flags = [f"--gpu-architecture={architecture}", *_FLAGS, *guards, *_for_nvrtc(user_flags)]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
@@ -77,7 +82,7 @@ def compile(source: str, names: tuple[str, ...], architecture: str, user_flags: 
         ptx = _text(_fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-    if nvrtc.nvrtcVersion()[1:] < min_max.FIXED_IN and min_max.are_fused(cubin):
+    if version < min_max.FIXED_IN and min_max.are_fused(cubin):
         cubin = min_max.kept_apart(ptx).encode() + b"\0"
         log += "\nwarning: this ptxas may fuse integer minima and maxima wrongly, so the driver compiles the PTX"
     warnings = "\n".join(" ".join(line.split()) for line in log.splitlines() if _WARNING.search(line))
