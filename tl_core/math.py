@@ -8,7 +8,7 @@ from tl_core.language.values import Value
 
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up, for a positive `b`."""
-    return ceildiv(a, b) if isinstance(a, Value) else (a + b - 1) // b
+    return ceildiv(a, b) if isinstance(a, Value) or isinstance(b, Value) else (a + b - 1) // b
 
 
 def next_power_of_2(value: int) -> int:

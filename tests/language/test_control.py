@@ -255,3 +255,13 @@ def test_a_grid_rounds_up_a_scalar_parameter(target):
     for n, blocks in [(0, 0), (1, 1), (8, 1), (17, 3)]:
         run(kernel, n, count := np.zeros(1, "int32"))
         assert count[0] == blocks
+
+
+def test_cdiv_of_a_large_python_integer_by_a_device_value(target):
+    @T.prim_func
+    def program(by: T.int32, Out: T.Tensor((1,), "int32")):
+        with T.Kernel(tl_core.cdiv(3, by), threads=1):
+            Out[0] = tl_core.cdiv(2**31 - 3, by)
+
+    run(tl_core.compile(program, target=target), 16, out := np.zeros(1, "int32"))
+    assert out[0] == 2**27
