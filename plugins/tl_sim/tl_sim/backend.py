@@ -14,7 +14,7 @@ from tvm.tirx import PrimFunc
 from tl_core import targets
 from tl_core.backend.backend import Binary, GpuBackend, HostBackend, HostLaunch, Options
 from tl_core.backend.helper import Helper
-from tl_core.backend.printer import TYPEDEFS, Source, print_source
+from tl_core.backend.printer import TYPE_NAMES, TYPEDEFS, Source, print_source
 from tl_core.errors import ConfigError
 from tl_core.ir.launch import Launch, kernel_parameters
 from tl_sim import abi, toolchain
@@ -22,6 +22,8 @@ from tl_sim.errors import Place, SimulationError
 
 _NAME = re.compile(r"(?<![:\w])[A-Za-z_]\w*")
 _OWN_NAME = re.compile(r"true|false|bool|(?:[iuf]|bf)\d+(?:x\d+)?|e\dm\d\w*")
+# g++ may first read `f64(powf(f32(x), f32(x)))` as a declaration, and report its errors. C casts cannot be misread.
+_C_CASTS = "".join(f"#define {name}(...) (({name})(__VA_ARGS__))\n" for name in TYPE_NAMES)
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class Simulator(HostBackend):
     def build_source(self, source: Source, signatures: Sequence[Signature]) -> Binary:
         """Compile emitted source, in which each helper that names a model gives way to it."""
         entries = [_entry(name, len(signature.parameters)) for name, signature in zip(source.names, signatures)]
-        parts = [TYPEDEFS, *map(_on_host, source.helpers), source.prelude, '#line 1 "kernel"', source.kernels, *entries]
+        definitions = [TYPEDEFS, *map(_on_host, source.helpers), source.prelude, _C_CASTS]
+        parts = [*definitions, '#line 1 "kernel"', source.kernels, *entries]
         places = [
             Place(str(span.source_name.name), int(span.line), text.strip()) if span else Place(None, None, text.strip())
             for span, text in zip(source.spans, source.kernels.split("\n"))

@@ -68,3 +68,34 @@ def test_a_hash_of_a_block_index_that_is_always_zero(target):
     x, y = np.arange(72, dtype="int32").reshape(3, 24), np.ones(3, "int32")
     run(target, kernel, x, y)
     same(y, [0, 0, 1])
+
+
+def test_nested_conversions_of_a_local_element_are_no_declaration(target):
+    @T.prim_func
+    def program(X: T.Tensor((4,), "uint32"), Y: T.Tensor((2, 8), "int32")):
+        with T.Kernel(8, threads=1) as block:
+            own = T.alloc_local((4,), "uint32")
+            for i in T.serial(4):
+                own[i] = X[i]
+            at = T.min(T.cast(X[0], "int32") & block, 3) & 3
+            Y[0, block] = (T.cast(own[at], "int32") * 16777619 >> 7) & 3
+            if T.cast(T.cast(T.cast(own[at], "int8"), "float32"), "float64") < 3:
+                Y[1, block] = 1
+
+    x, y = np.array([7, 200, 2, 77], "uint32"), np.zeros((2, 8), "int32")
+    run(target, program, x, y)
+    picked = x[np.minimum(np.arange(8), 3)]
+    same(y[0], (picked.astype("int32") * 16777619 >> 7) & 3)
+    same(y[1], picked.astype("int8") < 3)
+
+
+def test_a_condition_that_converts_one_variable_twice_is_no_declaration(target):
+    @T.prim_func
+    def program(Y: T.Tensor((8,), "int32")):
+        with T.Kernel(1, threads=8):
+            t = T.get_thread_binding()
+            if T.cast(T.pow(T.cast(t, "float32"), T.cast(t, "float32")), "float64") < 100:
+                Y[t] = 1
+
+    run(target, program, y := np.zeros(8, "int32"))
+    same(y, np.arange(8) < 4)

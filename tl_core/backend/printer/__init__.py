@@ -8,12 +8,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tl_core.backend.printer.dialect import Dialect, Spelling
-from tl_core.backend.printer.storage import TYPEDEFS, c_type, type_helpers, word_dtype
+from tl_core.backend.printer.storage import TYPE_NAMES, TYPEDEFS, c_type, type_helpers, word_dtype
 
 if TYPE_CHECKING:
     from tl_core.backend.printer.source import Source, print_source
 
-__all__ = ["TYPEDEFS", "Dialect", "Source", "Spelling", "c_type", "print_source", "type_helpers", "word_dtype"]
+__all__ = [
+    "TYPEDEFS",
+    "TYPE_NAMES",
+    "Dialect",
+    "Source",
+    "Spelling",
+    "c_type",
+    "print_source",
+    "type_helpers",
+    "word_dtype",
+]
 
 
 def __getattr__(name: str) -> Any:
