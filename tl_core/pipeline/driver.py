@@ -92,6 +92,9 @@ def lower(
     driver = _Driver(pipeline(target, options), phases, verify_each, observe)
     lowered = Lowered([], [])
     for func in split(program):
+        if options["tl.disable_thread_storage_sync"]:
+            launch = Launch.of(func)
+            func = launch.into(func, settings={**launch.settings, "block_barriers": True})
         func, notes = driver.run(func, Context(target, variant or Variant(), options))
         lowered.functions.append(func)
         lowered.notes.extend(notes)

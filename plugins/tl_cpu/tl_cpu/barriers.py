@@ -9,7 +9,7 @@ from tl_core.ir import nodes, ops
 from tl_core.ir.op import op_of
 from tl_cpu.errors import ExecutionError
 from tl_cpu.expressions import Expressions
-from tl_cpu.machine import STOPPED, Barrier, Lanes, Waiter
+from tl_cpu.machine import BLOCK_BARRIER, STOPPED, Barrier, Lanes, Waiter
 from tl_cpu.numbers import Array
 
 OPS = (ops.BARRIER_ARRIVE, ops.BARRIER_WAIT, ops.NAMED_SYNC, ops.NAMED_ARRIVE)
@@ -47,6 +47,18 @@ def counted(code: Expressions, call: Call, at: int, arrivals: Sequence[int]) -> 
             if (threads & ~waits).any():
                 lanes.park(at + 1, threads & ~waits)
         return None if parity is None else STOPPED
+
+    return run
+
+
+def of_block(at: int) -> Callable[[Lanes], int | None]:
+    """A wait, at position `at`, for all the block's threads, wherever they wait."""
+
+    def run(lanes: Lanes) -> int | None:
+        barrier, threads = lanes.barriers.setdefault(BLOCK_BARRIER, Barrier()), lanes.active()
+        barrier.waiters.append(Waiter(at, threads))
+        _arrive(lanes, barrier, int(threads.sum()), threads.size)
+        return STOPPED
 
     return run
 

@@ -106,6 +106,9 @@ class Lanes:
         return any(waiter.at in team for waiter in self.held())
 
 
+BLOCK_BARRIER = (None, 0)
+"""The key of numbered barrier 0, which is the block's."""
+
 STOPPED = -1
 """What an instruction gives in place of the next position, once it has put all the running lanes aside."""
 
@@ -126,6 +129,9 @@ def _next_group(lanes: Lanes, code: list[Instruction]) -> int | None:
             lanes.gathering[at] = lanes.gathering[at] | lanes.ready.pop(at)
         if not lanes.is_coming(team) and not any(other in team for other in lanes.ready):
             lanes.park(at, lanes.gathering.pop(at))
+    if not lanes.ready and {key for key, barrier in lanes.barriers.items() if barrier.waiters} == {BLOCK_BARRIER}:
+        # The other threads have ended, or wait for these at a tile op.
+        lanes.end_phase(lanes.barriers[BLOCK_BARRIER])
     if not lanes.ready:
         stuck = [*lanes.held(), *map(Waiter, lanes.gathering, lanes.gathering.values())]
         if stuck:

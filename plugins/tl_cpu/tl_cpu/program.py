@@ -47,7 +47,9 @@ class Program:
         self.launch = launch = Launch.of(func)
         self.expression = Expressions()
         self.grid_barrier: Span | None = None
-        self._by_hand = not effects_of(launch.body).ops.isdisjoint(barriers.OPS)
+        used = effects_of(launch.body).ops
+        self._block_barriers = ops.SYNC_THREADS in used and bool(launch.settings.get("block_barriers"))
+        self._by_hand = self._block_barriers or not used.isdisjoint(barriers.OPS)
         self._per_thread = {launch.thread}
         self._arrivals: dict[Var, list[int]] = {}
         self._team = (Label(), Label())
@@ -149,6 +151,8 @@ class Program:
             self._add(lambda lanes: STOPPED, stmt.span)
         elif op is ops.MATRIX_MOVE:
             self._body(matrix_moves.written_out(call))
+        elif op is ops.SYNC_THREADS and self._block_barriers:
+            self._add(barriers.of_block(at), stmt.span)
         elif op in (ops.NAMED_SYNC, ops.NAMED_ARRIVE):
             self._add(barriers.numbered(self.expression, call, at), stmt.span)
         elif op in barriers.OPS:

@@ -28,6 +28,9 @@ BELOW = Op("std.below", Level.PURE)
 WRAPPED = Op("std.wrapped", Level.PURE)
 """(value): the value, whose arithmetic may wrap round. Analyses take it for an unknown."""
 
+SYNC_BLOCK = Op("std.sync_block", Level.THREAD)
+"""(): the whole block's barrier in a team's code, where `SYNC_THREADS` is for the team alone."""
+
 STEPS: Final = "steps"
 """Around thread code that all threads enter together, and in which no thread depends on another."""
 
@@ -38,7 +41,7 @@ TEAM: Final = "team"
 """Around code for a run of warps, which stand in for the block there."""
 
 
-HAND_SCHEDULING = frozenset([ops.BARRIER_ARRIVE, ops.BARRIER_WAIT, ops.NAMED_SYNC, ops.NAMED_ARRIVE])
+HAND_SCHEDULING = frozenset([ops.BARRIER_ARRIVE, ops.BARRIER_WAIT, ops.NAMED_SYNC, ops.NAMED_ARRIVE, SYNC_BLOCK])
 """The ops by which a program shows that it schedules its own warps."""
 
 GROUP_WARPS = 4

@@ -33,10 +33,11 @@ from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, loa
 from tl_passes_std.analysis.uniformity import exits
 from tl_passes_std.common import marks
 from tl_passes_std.common.gemm_plan import runs_in_background
+from tl_passes_std.common.marks import SYNC_BLOCK
 from tl_passes_std.common.slots import in_slots, layout_with_slots, spare_bytes, stage_limit, with_slots
 from tl_passes_std.common.tree import allocate, counted, defined_in, footprint, fresh, layouts_in, map_statements, walk
 
-_ORDERING = {ops.SYNC_GRID, ops.EXTERN, ops.BARRIER_WAIT, ops.NAMED_SYNC}
+_ORDERING = {ops.SYNC_GRID, ops.EXTERN, ops.BARRIER_WAIT, ops.NAMED_SYNC, SYNC_BLOCK}
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:

@@ -16,7 +16,7 @@ from tl_core.ir.nodes import cast, find, rewrite, sequence, static
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.linear import INDEX_DTYPES
-from tl_passes_std.common.marks import BELOW, WRAPPED, Team
+from tl_passes_std.common.marks import BELOW, SYNC_BLOCK, WRAPPED, Team
 from tl_passes_std.common.tree import map_teamwise
 
 
@@ -29,6 +29,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     free = [number for number in range(ctx.target.named_barriers - 1, 0, -1) if number not in taken]
 
     def within_team(stmt: Stmt, team: Team) -> Stmt | None:
+        if SYNC_BLOCK.matches(stmt):
+            return ops.SYNC_THREADS.stmt(span=stmt.span)
         if not ops.SYNC_THREADS.matches(stmt) or team.size == launch.threads:
             return None
         if team.size == 1:

@@ -23,12 +23,12 @@ from tl_passes_std.analysis.hazards import Hazards, Touch
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
 from tl_passes_std.analysis.uniformity import Uniformity, is_exit, picks_team
 from tl_passes_std.common.divergence import converge
-from tl_passes_std.common.marks import ASYNC, STEPS, TEAM, Team, is_scope
+from tl_passes_std.common.marks import ASYNC, STEPS, SYNC_BLOCK, TEAM, Team, is_scope
 from tl_passes_std.common.slots import NO_PRODUCER
 from tl_passes_std.common.tree import allocations, bodies, header, rebuilt, team_around, walk, without
 from tl_passes_std.thread.allocate_shared import size_of
 
-_BARRIERS = (ops.SYNC_THREADS, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER)
+_BARRIERS = (ops.SYNC_THREADS, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER, SYNC_BLOCK)
 _SIGNALS = (ops.BARRIER_ARRIVE, ops.NAMED_ARRIVE, thread_ops.BARRIER_EXPECT)
 
 _MOST_PENDING = 64

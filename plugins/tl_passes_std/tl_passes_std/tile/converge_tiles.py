@@ -22,17 +22,20 @@ from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import Uniformity
 from tl_passes_std.common.divergence import converge
 from tl_passes_std.common.elementwise import per_thread
-from tl_passes_std.common.marks import HAND_SCHEDULING, Team
+from tl_passes_std.common.marks import HAND_SCHEDULING, SYNC_BLOCK, Team
 from tl_passes_std.common.tree import Parallel, bodies, is_parallel, map_statements, map_teamwise, walk
+from tl_passes_std.tile.block_barriers import with_block_barriers
 from tl_passes_std.tile.teams import holds_collective, is_collective, takers, with_teams
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     launch = replace(launch, body=map_statements(launch.body, _own_work))
-    used = effects_of(launch.body).ops
-    if used & HAND_SCHEDULING:
+    if launch.settings.get("block_barriers"):
+        launch = replace(launch, body=with_block_barriers(launch, ctx.target.lanes))
+    elif effects_of(launch.body).ops & HAND_SCHEDULING:
         launch = replace(launch, body=with_teams(launch, ctx.target.lanes))
+    used = effects_of(launch.body).ops
     agreement = Uniformity(launch, lockstep=True)
     for stmt, around in walk(launch.body):
         _check_supported(stmt, ctx.target)
@@ -57,7 +60,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
 
 def _check_supported(stmt: Stmt, target: Target) -> None:
     op = op_of(stmt)
-    if op is not None and (op in HAND_SCHEDULING or op is ops.SYNC_GRID) and not target.has(op):
+    if op is not None and op in HAND_SCHEDULING - {SYNC_BLOCK} | {ops.SYNC_GRID} and not target.has(op):
         problem = f"{target.name} has nothing that does the work of {op.name.removeprefix('tl.')}"
         raise CompileError(problem, stmt.span, "Write the loop with T.Pipelined, or use several launches.")
 

@@ -63,7 +63,7 @@ def with_teams(launch: Launch, lanes: int) -> Stmt:
             first, size = int(members.argmax()), int(members.sum())
             if (nested := split(arm, members)) is not None:
                 arms.append(nested)
-            elif _is_run(members, lanes) or (size == 1 and _only_starts_copies(arm)):
+            elif is_run(members, lanes) or (size == 1 and _only_starts_copies(arm)):
                 arm = _with_group_numbers(visit(arm, members), block.thread, np.flatnonzero(members))
                 arms.append(block.subteam(first, size, arm, stmt.span))
             elif holds_collective(arm):
@@ -75,7 +75,7 @@ def with_teams(launch: Launch, lanes: int) -> Stmt:
     return _with_loans(launch, visit(launch.body, np.ones(launch.threads, bool)))
 
 
-def _is_run(members: np.ndarray, lanes: int) -> bool:
+def is_run(members: np.ndarray, lanes: int) -> bool:
     first, size = int(members.argmax()), int(members.sum())
     return bool(size and members[first : first + size].all() and not (first % lanes or size % lanes))
 
