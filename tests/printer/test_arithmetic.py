@@ -11,6 +11,7 @@ from tvm import tirx
 
 from tl_core.ir import nodes, ops, thread_ops
 from tl_core.ir.dtypes import FLOAT8, SIGNED, UNSIGNED, dtype_of, finite_range, itemsize, split_lanes, with_lanes
+from tl_core.ir.rounding import DIRECTED
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -239,23 +240,23 @@ REFERENCES = {
     "round": lambda x: np.trunc(x + np.copysign(0.5, x)),
     "neg": np.negative,
     "fma": lambda x, y, z: x * y + z,
+    "div": np.divide,
+    "floordiv": np.floor_divide,
+    "floormod": np.mod,
+    "nan_max": np.maximum,
+    "nan_min": np.minimum,
 }
 ARITY = {**dict.fromkeys(("pow", "atan2", "fmod", "hypot", "copysign", "nextafter"), 2), "fma": 3}
-ARITY |= dict.fromkeys(("ieee_add", "ieee_sub", "ieee_mul", "ieee_div"), 2)
+ARITY |= dict.fromkeys(("ieee_add", "ieee_sub", "ieee_mul", "ieee_div", "nan_max", "nan_min"), 2)
 
 
 @pytest.mark.parametrize(("fast", "tolerance"), [(False, 1e-6), (True, 1e-3)], ids=["accurate", "fast"])
 def test_every_maths_function(code, fast, tolerance):
-    assert set(ops.MATH) - set(REFERENCES) == {"popcount", "clz", "dp4a"}
+    assert {name for name in ops.MATH if not name.endswith(DIRECTED)} - set(REFERENCES) == {"popcount", "clz", "dp4a"}
     cases = []
     for dtype in ("float32",) if fast else ("float32", "float64"):
         inputs = [np.r_[0.5, 2.5, RANDOM(seed).uniform(0.05, 1.5, 30)].astype(dtype) for seed in range(3)]
-        for name, reference in {
-            **REFERENCES,
-            "div": np.divide,
-            "floordiv": np.floor_divide,
-            "floormod": np.mod,
-        }.items():
+        for name, reference in REFERENCES.items():
             formula = {"div": tirx.Div, "floordiv": tirx.FloorDiv, "floormod": tirx.FloorMod}.get(name)
             args = [inputs[0] - 1, inputs[1]] if formula else inputs[: ARITY.get(name, 1)]
             expected = reference(*[values.astype(np.float64) for values in args])

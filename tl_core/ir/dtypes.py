@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +15,14 @@ FLOATS = ("float16", "bfloat16", "float32", "float64", *FLOAT8)
 PACKED = ("int4", "uint4", "float4_e2m1fn")
 """Stored two to a byte, the even element in the low half."""
 SCALARS = ("bool", *SIGNED, *UNSIGNED, *FLOATS, *PACKED)
+SCALE = "float8_e8m0fnu"
+"""Powers of two, with no sign and no zero."""
+TF32 = "tfloat32"
+"""float32 with 10 bits of fraction. In the IR, its values and buffers are float32."""
+
+
+def computed_as(dtype: str) -> str:
+    return "float32" if dtype == TF32 else dtype
 
 
 def dtype_of(value: Expr) -> str:
@@ -38,7 +47,7 @@ def with_lanes(dtype: str, lanes: int) -> str:
 def bits(dtype: str) -> int:
     """The storage that one value takes, all lanes together."""
     scalar, lanes = split_lanes(dtype)
-    return lanes * (4 if scalar in PACKED else 8 * np.dtype(scalar).itemsize)
+    return lanes * (4 if scalar in PACKED else 8 * np.dtype(computed_as(scalar)).itemsize)
 
 
 def itemsize(dtype: str) -> int:
@@ -47,7 +56,7 @@ def itemsize(dtype: str) -> int:
 
 def stored_as(dtype: str) -> str:
     """The dtype of the arrays that hold it."""
-    return "uint8" if dtype in PACKED else dtype
+    return "uint8" if dtype in PACKED else computed_as(dtype)
 
 
 def is_float(dtype: str) -> bool:
@@ -70,4 +79,22 @@ def finite_range(dtype: str) -> tuple[float, float]:
     if is_integer(dtype):
         limits = ml_dtypes.iinfo(dtype)
         return int(limits.min), int(limits.max)
+    if dtype == TF32:
+        return -float_format(dtype).largest, float_format(dtype).largest
     return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
+
+
+class FloatFormat(NamedTuple):
+    fraction: int
+    """The bits after the point."""
+    lowest_exponent: int
+    """Of a normal number."""
+    largest: float
+
+
+@cache
+def float_format(dtype: str) -> FloatFormat:
+    if dtype == TF32:
+        return FloatFormat(10, -126, (2 - 2**-10) * 2.0**127)
+    info = ml_dtypes.finfo(dtype)
+    return FloatFormat(int(info.nmant), int(info.minexp), float(info.max))

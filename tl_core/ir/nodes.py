@@ -10,7 +10,7 @@ from tvm import ir, tirx
 from tvm.ir import Expr, Span, TensorRegion, Var
 from tvm.tirx import ForKind, Stmt
 
-from tl_core.ir.dtypes import bits, dtype_of, finite_range, is_float
+from tl_core.ir.dtypes import SCALE, bits, computed_as, dtype_of, finite_range, is_float
 from tl_core.ir.traversal import find as find
 from tl_core.ir.traversal import mutate as mutate
 from tl_core.ir.traversal import rewrite as rewrite
@@ -33,14 +33,19 @@ class Scope:
 
 
 def const(value: float, dtype: str = "int32") -> Expr:
-    """`value` converted to `dtype`, as a cast would: integers wrap, floats round, and float8 saturates."""
+    """`value` converted to `dtype`, as a cast would: integers wrap, floats round, and float8 saturates.
+
+    An infinity stays one wherever the dtype has it.
+    """
     if dtype == "bool":
         return tirx.IntImm(dtype, int(bool(value)))
     low, high = finite_range(dtype)
     if not is_float(dtype):
         return tirx.IntImm(dtype, (int(value) - low) % (high - low + 1) + low)
-    if bits(dtype) <= 8 and not math.isnan(value):
+    if bits(dtype) <= 8 and not math.isnan(value) and not (math.isinf(value) and dtype == "float8_e5m2"):
         value = min(max(value, low), high)
+    if dtype == SCALE and math.isfinite(value) and math.frexp(value)[0] != 0.5:  # an option says how it rounds
+        return tirx.Cast(dtype, const(value, "float64"))
     if dtype.endswith("fnuz") and value < 0:  # TVM takes these types for unsigned
         return tirx.Cast(dtype, const(value, "float32"))
     with np.errstate(over="ignore"):
@@ -81,7 +86,7 @@ def buffer(
     name: str, shape: Sequence[Index], dtype: str, scope: str, strides: Sequence[Index] = (), alignment: int = 16
 ) -> Var:
     """`alignment` is that of the first element, in bytes."""
-    sizes, steps = [expr(size) for size in shape], [expr(stride) for stride in strides]
+    sizes, steps, dtype = [expr(size) for size in shape], [expr(stride) for stride in strides], computed_as(dtype)
     return tirx.decl_buffer(sizes, dtype, name=name, scope=scope, strides=steps, data_alignment=alignment, layout=None)
 
 

@@ -5,6 +5,7 @@ values in copies, fills and atomics only. A tile op reads all its operands befor
 """
 
 from tl_core.ir.op import Level, Op
+from tl_core.ir.rounding import DIRECTED
 
 COPY = Op("tl.copy", Level.TILE, "rwa")
 """(source, destination[, barrier]; disable_tma?): matching regions; converts the dtype. With a barrier, which
@@ -24,7 +25,10 @@ GEMM_WAIT = Op("tl.gemm_wait", Level.TILE)
 REDUCE = Op("tl.reduce", Level.TILE, "ru")
 """(source, destination; op, axis, clear): folds one axis of the source region in the destination's dtype (in
 float32 if that is a narrower float), starting from the destination unless `clear`. `op` is "add", "max", "min",
-"and", "or", "xor", "abssum" or "absmax"."""
+"and", "or", "xor", "abssum" or "absmax", or for floats "nan_max", "nan_min" or "nan_absmax", in which NaN wins."""
+
+OF_MAGNITUDES = {"abssum": "add", "absmax": "max", "nan_absmax": "nan_max"}
+"""The reductions of absolute values, and what each folds them with."""
 
 SCAN = Op("tl.scan", Level.TILE, "rw")
 """(source, destination; op, axis, reverse): inclusive running "add", "max" or "min" along one axis of the source
@@ -53,6 +57,12 @@ IF_THEN_ELSE = Op("tl.if_then_else", Level.PURE)
 
 REINTERPRET = Op("tl.reinterpret", Level.PURE)
 """(value): the same bits as the call's dtype."""
+
+CAST = Op("tl.cast", Level.PURE)
+"""(value[, random]; to, rounding, saturate): a number of 32 or 64 bits as the narrower float `to`: see `Conversion`.
+To "float32" it takes a float64, and a directed rounding. "rs" takes a float32 and a uint32, and rounds away from zero
+if the word's low `random_bits`, added below the last place, carry. Without `saturate`, overflow is as in IEEE 754, with
+NaN in a dtype that has no infinity. float8_e8m0fnu takes the magnitude."""
 
 ASSUME = Op("tl.assume", Level.THREAD)
 """(condition): a promise that holds for the rest of the statement list."""
@@ -116,12 +126,18 @@ _MATH = {
     1: ("abs", "exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "sin", "cos", "tan",
         "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "floor", "ceil", "trunc",
         "round", "rint", "neg", "isnan", "isinf", "isfinite", "popcount", "clz", "ieee_sqrt"),
-    2: ("pow", "atan2", "fmod", "hypot", "copysign", "nextafter", "ieee_add", "ieee_sub", "ieee_mul", "ieee_div"),
+    2: ("pow", "atan2", "fmod", "hypot", "copysign", "nextafter", "ieee_add", "ieee_sub", "ieee_mul", "ieee_div",
+        "div", "floordiv", "floormod", "nan_max", "nan_min"),
     3: ("fma", "dp4a"),
 }
 # fmt: on
-MATH = {name: Op(f"tl.{name}", Level.PURE) for names in _MATH.values() for name in names}
+_DIRECTED = [f"ieee_{name}_{mode}" for name in ("add", "sub", "mul", "div", "sqrt", "fma") for mode in DIRECTED]
+MATH = {name: Op(f"tl.{name}", Level.PURE) for names in (*_MATH.values(), _DIRECTED) for name in names}
 """Functions of C's maths library, on arguments of one dtype, which is also the result's except in the three tests.
 "round" takes halves away from zero and "rint" to even. "abs" and "neg" also take integers; "popcount", "clz" and
 "dp4a" (four int8 products of two int32 words, added to a third) take nothing else. The "ieee_" ones
-round their exact result once: they are never fused or approximated."""
+round their exact result once: they are never fused or approximated, and one such as "ieee_add_rz" names its direction.
+"floordiv" and "floormod" are Python's, on floats. In "nan_max" and "nan_min", NaN beats a number.
+
+The attribute `approximate` asks for the hardware's quick form: "always", or if "optional", only under the option
+"tl.approximate_intrinsics"."""

@@ -5,9 +5,9 @@ from typing import Any
 
 from tl_core.ir.nodes import Scope
 from tl_core.language import scalars
-from tl_core.language.builder import choice, fault, in_block, in_kernel
+from tl_core.language.builder import choice, fault, in_kernel
 from tl_core.language.control import only_if
-from tl_core.language.kernel import get_block_binding, get_thread_binding, get_thread_extent
+from tl_core.language.kernel import get_block_bindings, get_block_extents, get_thread_extents, thread_number
 from tl_core.language.tiles import allocate
 from tl_core.language.values import Value, convert, integer, named, select
 
@@ -56,12 +56,22 @@ class Stream:
         return named(found, "random")
 
 
+def _default_sequence() -> Value:
+    """The number, over the whole grid, of this thread; or in T.Parallel, of this step."""
+    builder = in_kernel("T.rng_init")
+    places = [*zip(get_block_bindings(), get_block_extents())][::-1]
+    steps = [(Value(var), Value(builder.extents[var])) for var in builder.parallel_indices]
+    number = convert(0, "int64")
+    for position, extent in places + (steps or [(thread_number(), math.prod(get_thread_extents()))]):
+        number = number * extent + position
+    return number
+
+
 def rng_init(seed: Any, seq: Any = None, off: Any = 0, generator: str = _PHILOX) -> None:
-    """Starts this thread's stream, `off` words into sequence `seq`: by default, the thread's number along x."""
-    builder = in_block("T.rng_init")
+    """Starts the stream of this thread, or of this parallel step, `off` words into sequence `seq`."""
+    builder = in_kernel("T.rng_init")
     choice("the generator", generator, (_PHILOX,))
-    if seq is None:
-        seq = convert(get_block_binding(), "int64") * get_thread_extent() + get_thread_binding()
+    seq = _default_sequence() if seq is None else seq
     given = (convert(n if isinstance(n, int) else integer(n, "T.rng_init"), "uint64") for n in (seed, seq, off))
     builder.blocks[-1].random = Stream(*given)
 

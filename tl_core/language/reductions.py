@@ -30,12 +30,15 @@ COMBINE: dict[str, Callable[[Any, Any], Any]] = {
     "xor": operator.xor,
     "abssum": lambda total, item: total + abs(item),
     "absmax": lambda total, item: scalars.max(total, abs(item)),
+    "nan_max": scalars.max_or_nan,
+    "nan_min": scalars.min_or_nan,
+    "nan_absmax": lambda total, item: scalars.max_or_nan(total, abs(item)),
 }
 
 
 def identity(op: str, dtype: str) -> Value:
     low, high = (-math.inf, math.inf) if is_float(dtype) else finite_range(dtype)
-    return convert({"max": low, "min": high, "and": -1}.get(op, 0), dtype)
+    return convert({"max": low, "min": high, "and": -1}.get(op.removeprefix("nan_"), 0), dtype)
 
 
 def _fixed(given: Any, what: str) -> Tile:
@@ -102,7 +105,15 @@ def _check_scopes(what: str, source: Tile, destination: Tile) -> bool:
 
 
 def reduce(
-    buffer: Any, out: Any, reduce_type: str, dim: int = -1, clear: bool = True, batch: int = 1, annotations: Any = None
+    buffer: Any,
+    out: Any,
+    reduce_type: str,
+    dim: int = -1,
+    clear: bool = True,
+    batch: int = 1,
+    annotations: Any = None,
+    *,
+    nan_propagate: bool = False,
 ) -> None:
     """Folds one axis of `buffer` into `out`, starting from what `out` holds unless `clear`."""
     kinds = KINDS | {"abssum": "abssum", "absmax": "absmax"}
@@ -117,6 +128,9 @@ def reduce(
         )
     if op in ("and", "or", "xor") and (is_float(source.type) or is_float(result.type)):
         raise fault(f"{what} needs integers, not {source.type} and {result.type}")
+    keeps_nan = nan_propagate or (annotations or {}).get("nan_propagate")
+    if keeps_nan and op in ("max", "min", "absmax") and is_float(result.type):
+        op = f"nan_{op}"
     if _check_scopes(what, source, result):
         in_kernel(what)
         _own_fold(op, source, squeezed(result), axis, bool(clear))
@@ -140,9 +154,7 @@ def _reduction(kind: str) -> Callable[..., None]:
         nan_propagate: bool = False,
         annotations: Any = None,
     ) -> None:
-        if nan_propagate:
-            raise fault("nan_propagate is not supported: a number beats NaN", "Reduce T.isnan of the tile as well.")
-        reduce(buffer, out, kind, dim, clear)
+        reduce(buffer, out, kind, dim, clear, batch, annotations, nan_propagate=nan_propagate)
 
     function.__name__ = function.__qualname__ = f"reduce_{kind}"
     function.__doc__ = f"`reduce` with {kind!r}."

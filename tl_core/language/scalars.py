@@ -10,8 +10,11 @@ from typing import Any
 from tvm import tirx
 
 from tl_core.ir.dtypes import bits, finite_range, is_float
+from tl_core.ir.op import with_args
+from tl_core.ir.rounding import DIRECTED
 from tl_core.language import values
 from tl_core.language.builder import choice, fault
+from tl_core.language.casts import cast, rounding_mode
 from tl_core.language.control import logical
 from tl_core.language.dtypes import dtype_name
 from tl_core.language.integers import is_positional, unravel
@@ -26,13 +29,6 @@ def _on_host(*arguments: Any) -> bool:
 def _either_order(first: Any, second: Any) -> tuple[Any, str]:
     """(value, dtype), which TileLang has had in both orders."""
     return (second, dtype_name(first)) if isinstance(first, str | type) else (first, dtype_name(second))
-
-
-def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None) -> Value:
-    """`value` in another dtype. Floats round to nearest even, float8 saturates, and integers wrap."""
-    if round not in ("", "rn") or not sat or rbits is not None:
-        raise fault("T.cast always rounds to nearest even, and saturates float8", "Leave out round, sat and rbits.")
-    return convert(value, dtype_name(dtype))
 
 
 def Cast(dtype: Any, value: Any) -> Value:
@@ -53,7 +49,7 @@ def infinity(dtype: Any) -> Value:
     name = dtype_name(dtype)
     if not is_float(name):
         raise fault(f"{name} has no infinity", f"Use T.max_value({name!r}) or T.min_value({name!r}).")
-    return convert(host_math.inf, computable(name))
+    return convert(host_math.inf, name if name == "float8_e5m2" else computable(name))
 
 
 def max_value(dtype: Any) -> Value:
@@ -84,6 +80,21 @@ def min(a: Any, b: Any, *more: Any) -> Any:
 
 def clamp(dst: Any, min_val: Any, max_val: Any) -> Any:
     return min(max(dst, min_val), max_val)
+
+
+def max_or_nan(a: Any, b: Any) -> Value:
+    return math("nan_max", a, b)
+
+
+def min_or_nan(a: Any, b: Any) -> Value:
+    return math("nan_min", a, b)
+
+
+def clamp_symmetric(x: Any, limit: Any) -> Value:
+    """`x` kept within a positive `limit` of zero. NaN stays NaN."""
+    value = as_value(x)
+    bound = convert(limit, value.type) if is_float(value.type) and _on_host(limit) else limit
+    return math("copysign", min_or_nan(abs(value), bound), value)
 
 
 def abs(x: Any) -> Any:
@@ -164,34 +175,68 @@ atan2, fmod, hypot, copysign, nextafter = (_function(n, 2) for n in ("atan2", "f
 fma = _function("fma", 3)
 
 
+def approximation(name: str, *arguments: Any, wish: str = "optional") -> Value:
+    """A function of `ops.MATH`, which the hardware's quick form may stand in for."""
+    exact = math(name, *arguments)
+    if constant(exact) is not None:
+        return exact
+    quick = with_args(exact.expr, list(exact.expr.args), approximate=wish)
+    return Value(quick, exact.moment, exact.size)
+
+
+def _quick(name: str) -> Callable[[Any], Value]:
+    return lambda x: approximation(name, x)
+
+
+fast_exp, fast_exp2, fast_exp10 = map(_quick, ("exp", "exp2", "exp10"))
+fast_log, fast_log2, fast_log10 = map(_quick, ("log", "log2", "log10"))
+fast_sin, fast_cos, fast_tan = map(_quick, ("sin", "cos", "tan"))
+
+
+def fast_rcp(x: Any) -> Value:
+    return approximation("div", 1, x)
+
+
 def round(x: Any, rounding_mode: str | None = None) -> Value:
     """The nearest whole number. Halves go to the even one, unless the mode says otherwise."""
     modes = {"ties-to-even": "rint", "ties-away-from-zero": "round"}
     return _rounding(modes[choice("the rounding mode", rounding_mode or "ties-to-even", modes)])(x)
 
 
-def _to_nearest(function: Callable[..., Any], count: int) -> Callable[..., Value]:
-    """Takes TileLang's argument for the rounding mode, of which there is only one here."""
-
-    def rounded(*arguments: Any, rounding_mode: str = "rn") -> Value:
-        choice("the rounding mode", (*arguments[count:], rounding_mode)[0], ("rn",))
-        return function(*map(as_value, arguments[:count]))
-
-    return rounded
+def ieee(name: str, mode: Any, *arguments: Any) -> Value:
+    """An operation whose exact result is rounded once."""
+    direction = rounding_mode(mode, ("rn", *DIRECTED))
+    if direction in DIRECTED:
+        return math(f"ieee_{name}_{direction}", *arguments)
+    return math(name if name == "fma" else f"ieee_{name}", *arguments)
 
 
-def _ieee(name: str, count: int) -> Callable[..., Value]:
-    return _to_nearest(_function(f"ieee_{name}", count), count)
+def _of_two(name: str) -> Callable[..., Value]:
+    return lambda x, y, rounding_mode="rn": ieee(name, rounding_mode, x, y)
 
 
-def _ieee_rsqrt(x: Value) -> Value:
-    exact = math("ieee_div", 1, math("ieee_sqrt", convert(x, "float64")))
-    return convert(exact, computable(x.type) if is_float(x.type) else "float32")
+ieee_add, ieee_sub, ieee_mul, ieee_fdiv = map(_of_two, ("add", "sub", "mul", "div"))
 
 
-ieee_add, ieee_sub, ieee_mul, ieee_fdiv = (_ieee(name, 2) for name in ("add", "sub", "mul", "div"))
-ieee_fsqrt, ieee_frsqrt, ieee_fmaf = _ieee("sqrt", 1), _to_nearest(_ieee_rsqrt, 1), _to_nearest(fma, 3)
-ieee_frcp, fast_rcp = _to_nearest(lambda x: math("ieee_div", 1, x), 1), _to_nearest(lambda x: 1 / x, 1)
+def ieee_fmaf(x: Any, y: Any, z: Any, rounding_mode: str = "rn") -> Value:
+    return ieee("fma", rounding_mode, x, y, z)
+
+
+def ieee_fsqrt(x: Any, rounding_mode: str = "rn") -> Value:
+    return ieee("sqrt", rounding_mode, x)
+
+
+def ieee_frcp(x: Any, rounding_mode: str = "rn") -> Value:
+    return ieee("div", rounding_mode, 1, x)
+
+
+def ieee_frsqrt(x: Any, rounding_mode: str = "rn") -> Value:
+    choice("the rounding mode of T.ieee_frsqrt", rounding_mode, ("rn",))
+    value = as_value(x)
+    exact = math("ieee_div", 1, math("ieee_sqrt", convert(value, "float64")))
+    return convert(exact, computable(value.type) if is_float(value.type) else "float32")
+
+
 fmul = ieee_mul
 
 

@@ -3,6 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from tvm.tirx import PrimFunc
@@ -11,9 +12,15 @@ from tl_core.backend.backend import Binary, HostBackend, HostLaunch, Options
 from tl_core.backend.target import Target
 from tl_core.ir import ops
 from tl_core.ir.text import to_text
+from tl_cpu import numbers
 from tl_cpu.errors import ExecutionError
 from tl_cpu.machine import Pause, run_block
 from tl_cpu.program import Program
+
+
+@dataclass(frozen=True)
+class _Listing(Binary):
+    scales_round_up: bool = False
 
 
 class Cpu(HostBackend):
@@ -31,14 +38,17 @@ class Cpu(HostBackend):
     def build(self, kernels: Sequence[PrimFunc], options: Options) -> Binary:
         for kernel in kernels:
             Program(kernel)  # refuses what it cannot run now, and not at the first call
-        return Binary("\n\n".join(map(to_text, kernels)), ("main",) * len(kernels))
+        text, names = "\n\n".join(map(to_text, kernels)), ("main",) * len(kernels)
+        return _Listing(text, names, scales_round_up=bool(options.get("tl.e8m0_round_up")))
 
     def load(self, binary: Binary) -> Callable[[HostLaunch], None]:
+        assert isinstance(binary, _Listing)
         programs: dict[int, Program] = {}
 
         def run(launch: HostLaunch) -> None:
             if launch.index not in programs:
                 programs[launch.index] = Program(launch.func)
+            numbers.SCALES_ROUND_UP.set(binary.scales_round_up)
             with np.errstate(all="ignore"):
                 _run_grid(programs[launch.index], launch)
 

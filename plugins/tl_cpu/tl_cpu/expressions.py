@@ -12,7 +12,8 @@ from tl_core.errors import CompileError
 from tl_core.ir import nodes, ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.op import op_of
-from tl_cpu import numbers
+from tl_core.ir.rounding import Conversion
+from tl_cpu import numbers, rounding
 from tl_cpu.machine import Lanes
 from tl_cpu.memory import Box
 from tl_cpu.numbers import Array
@@ -102,6 +103,9 @@ class Expressions:
             return _lazily(*map(self, node.args))
         if op_of(node) is ops.REINTERPRET:
             return self._applied(lambda value: numbers.reinterpret(value, dtype), *node.args)
+        if op_of(node) is ops.CAST:
+            conversion = Conversion.of(node)
+            return self._applied(lambda value, *random: rounding.convert(value, conversion, *random), *node.args)
         if isinstance(node, Call) and node.op.name in _MATH:
             return self._applied(_MATH[node.op.name], *node.args)
         what = node.op.name if isinstance(node, Call) else type(node).__name__

@@ -2,14 +2,20 @@
 
 import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from tl_core.ir.dtypes import PACKED, bits, finite_range, is_float, is_integer
+from tl_core.ir.dtypes import PACKED, SCALE, bits, finite_range, is_float, is_integer
+from tl_core.ir.rounding import DIRECTED, Conversion
+from tl_cpu import rounding
 
 Array = Any
 """An array or a NumPy scalar."""
+
+SCALES_ROUND_UP = ContextVar("scales_round_up", default=False)
+"""The option "tl.e8m0_round_up" of the kernel that is running."""
 
 
 def _rounded_to_odd(wide: Array) -> Array:
@@ -28,6 +34,8 @@ def cast(value: Array, dtype: str) -> Array:
         return value
     if source in PACKED or (is_float(source) and bits(source) < 32):
         value = value.astype(np.float32 if is_float(source) else np.int32)
+    if dtype == SCALE and SCALES_ROUND_UP.get():
+        return rounding.convert(value, Conversion(dtype, "rp", True))
     if is_float(dtype) and bits(dtype) < 32:
         if value.dtype != np.float32 and value.dtype.itemsize >= 4:
             value = _rounded_to_odd(value.astype(np.longdouble))
@@ -54,6 +62,10 @@ def divide(a: Array, b: Array) -> Array:
 def _in_float64(function: Callable[..., Array]) -> Callable[..., Array]:
     """The exact answer, as nearly as float64 has it, rounded once."""
     return lambda *values: cast(function(*(v.astype(np.float64) for v in values)), values[0].dtype.name)
+
+
+def _in_float32_at_least(function: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda a, b: cast(function(*(cast(v, accumulator(v.dtype.name)) for v in (a, b))), a.dtype.name)
 
 
 def _fma(a: Array, b: Array, c: Array) -> Array:
@@ -109,12 +121,24 @@ MATH: dict[str, Callable[..., Array]] = {
     "popcount": lambda x: _bits_of(x).sum(-1).astype(x.dtype),
     "clz": lambda x: (_bits_of(x).cumsum(-1) == 0).sum(-1).astype(x.dtype),
     "dp4a": _dp4a,
+    "nan_max": np.maximum,
+    "nan_min": np.minimum,
+    "div": np.divide,
+    "floordiv": _in_float32_at_least(np.floor_divide),
+    "floormod": _in_float32_at_least(np.remainder),
+}
+MATH |= {
+    f"ieee_{name}_{mode}": rounding.directed(name, mode, MATH.get(f"ieee_{name}", _fma))
+    for name in ("add", "sub", "mul", "div", "sqrt", "fma")
+    for mode in DIRECTED
 }
 
 COMBINE = {
     "add": np.add,
     "max": np.fmax,
     "min": np.fmin,
+    "nan_max": np.maximum,
+    "nan_min": np.minimum,
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,

@@ -73,13 +73,13 @@ def _gemm(code: Expressions, call: Call) -> Action:
 def _reduce(code: Expressions, call: Call) -> Action:
     source, destination = map(code.box, call.args)
     op, axis, clear = str(call.attrs["op"]), int(call.attrs["axis"]), bool(call.attrs["clear"])
-    combine = numbers.COMBINE[{"abssum": "add", "absmax": "max"}.get(op, op)]
+    combine = numbers.COMBINE[ops.OF_MAGNITUDES.get(op, op)]
 
     def run(lanes: Lanes) -> None:
         result = destination(lanes)
         dtype = numbers.accumulator(result.dtype)
         values = numbers.cast(source(lanes).read(), dtype)
-        values = np.abs(values) if op.startswith("abs") else values
+        values = np.abs(values) if op in ops.OF_MAGNITUDES else values
         folded = np.reshape(combine.reduce(values, axis, dtype), result.shape)
         result.write(folded if clear else combine(numbers.cast(result.read(), dtype), folded))
 

@@ -3,6 +3,7 @@
 from tl_core.backend.helper import Helper
 from tl_core.backend.printer import Spelling
 from tl_core.backend.printer.signatures import approximations, builtin
+from tl_core.ir.rounding import DIRECTED
 from tl_cuda import min_max
 from tl_cuda.ptx import CONSTRAINTS, asm, holes, operand
 
@@ -10,6 +11,9 @@ Table = dict[tuple[str, ...], Helper | Spelling]
 
 _HALVES = {"float16": "f16", "bfloat16": "bf16"}
 _FLOAT8 = {"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"}
+_SUFFIXES = {"rz": "rz", "rm": "rd", "rp": "ru"}
+"""CUDA's names for the directed roundings."""
+_BINARY = ("div", "pow")
 
 
 def _instruction(mnemonic: str, result: str, *sources: str) -> Helper:
@@ -36,10 +40,33 @@ def operations(hopper: bool) -> Table:
         ("clz", "uint64"): builtin("clz", "uint64", "__clzll"),
         ("dp4a", "int32"): builtin("dp4a", "int32", "__dp4a", arity=3),
     }
-    for name, arity in (("add", 2), ("sub", 2), ("mul", 2), ("div", 2), ("sqrt", 1)):
-        for dtype, letter in (("float32", "f"), ("float64", "d")):
-            table[f"ieee_{name}", dtype] = builtin(f"ieee_{name}", dtype, f"__{letter}{name}_rn", arity)
-    return table | min_max.spellings() | _halves(hopper) | _conversions(hopper)
+    for name in ("max", "min"):
+        table[f"nan_{name}", "float32"] = _instruction(f"{name}.NaN.f32", "f32", "f32", "f32")
+    table |= _ieee() | _intrinsics() | min_max.spellings() | _halves(hopper)
+    return table | _conversions(hopper) | _rounded_conversions(hopper)
+
+
+def _ieee() -> Table:
+    table: Table = {}
+    for name, arity in (("add", 2), ("sub", 2), ("mul", 2), ("div", 2), ("sqrt", 1), ("fma", 3)):
+        for dtype, letter, fused in (("float32", "f", "__fmaf"), ("float64", "d", "__fma")):
+            function = fused if name == "fma" else f"__{letter}{name}"
+            if name != "fma":
+                table[f"ieee_{name}", dtype] = builtin(f"ieee_{name}", dtype, f"{function}_rn", arity)
+            for rounding, suffix in _SUFFIXES.items():
+                operation = f"ieee_{name}_{rounding}"
+                table[operation, dtype] = builtin(operation, dtype, f"{function}_{suffix}", arity)
+    return table
+
+
+def _intrinsics() -> Table:
+    """Unlike those of `fast_operations`, these keep subnormal values."""
+    functions = {name: f"__{name}f" for name in ("exp", "exp10", "log", "log2", "log10", "sin", "cos", "tan")}
+    functions |= {"div": "__fdividef", "pow": "__powf"}
+    return {
+        (f"approximate_{name}", "float32"): builtin(f"approximate_{name}", "float32", function, 1 + (name in _BINARY))
+        for name, function in functions.items()
+    }
 
 
 def _halves(hopper: bool) -> Table:
@@ -78,6 +105,21 @@ def _conversions(hopper: bool) -> Table:
         table["cast", f"{dtype}x2", "float16x2"] = unpack
         table["cast", dtype, "float16"] = Spelling(f"f16({unpack.name}({{0}}))", (unpack,))
         table["cast", dtype, "float32"] = Spelling(f"{widen.name}(f16({unpack.name}({{0}})))", (widen, unpack))
+    return table
+
+
+def _rounded_conversions(hopper: bool) -> Table:
+    table: Table = {}
+    for rounding in DIRECTED:
+        table["cast", "float64", "float32", rounding] = _instruction(f"cvt.{rounding}.f32.f64", "f32", "f64")
+        table["cast", "float32", "float16", rounding] = _instruction(f"cvt.{rounding}.f16.f32", "u16", "f32")
+    for rounding in DIRECTED if hopper else ("rz",):
+        table["cast", "float32", "bfloat16", rounding] = _instruction(f"cvt.{rounding}.bf16.f32", "u16", "f32")
+    for rounding in ("rna", "rn", "rz") if hopper else ("rna",):
+        word = _instruction(f"cvt.{rounding}.tf32.f32", "u32", "f32")
+        # The low bits of a tf32 are unspecified.
+        spelling = Spelling(f"__builtin_bit_cast(f32, {word.name}({{0}}) & 0xffffe000u)", (word,))
+        table["cast", "float32", "tfloat32", rounding] = spelling
     return table
 
 

@@ -39,7 +39,10 @@ class Dialect:
 
     A dtype of two narrow lanes stands for one packed word: ("add", "float16x2") works on u32s,
     ("cast", "float32", "float16x2") packs its two arguments, the first lowest, and
-    ("cast", "float8_e5m2x2", "float16x2") turns a u16 into a u32."""
+    ("cast", "float8_e5m2x2", "float16x2") turns a u16 into a u32.
+
+    ("cast", from, to, name) is an `ops.CAST`, by its `Conversion.name`. ("approximate_exp", dtype) and its kin are
+    for calls that ask for an approximation, and default to the entries of `approximations`."""
     approximations: Operations = field(default_factory=dict)
     """Takes precedence under the option "tl.enable_fast_math"."""
     handle_parameter: Spelling | None = None

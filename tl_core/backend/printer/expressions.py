@@ -16,7 +16,8 @@ from tl_core.errors import CompileError
 from tl_core.ir import ops, thread_ops
 from tl_core.ir.dtypes import dtype_of, split_lanes, with_lanes
 from tl_core.ir.nodes import Scope, scope_of, static
-from tl_core.ir.op import Op, op_of
+from tl_core.ir.op import Op, attrs_of, op_of
+from tl_core.ir.rounding import Conversion
 
 LOAD = Helper(
     "tl_load", "template <class T, class E> TL_DEVICE T tl_load(const E* from) { return *(const T*)from; }", "load"
@@ -146,7 +147,11 @@ class Expressions:
             return self._select(*args)
         codes = [self(arg) for arg in args]
         if op in _MATH_NAMES:
-            return speller.apply(_MATH_NAMES[op], dtype_of(args[0]), *codes)
+            wish = attrs_of(node).get("approximate")
+            approximate = wish == "always" or (wish == "optional" and speller.numerics.approximate_intrinsics)
+            return speller.apply("approximate_" * approximate + _MATH_NAMES[op], dtype_of(args[0]), *codes)
+        if op is ops.CAST:
+            return speller.convert(dtype_of(args[0]), Conversion.of(node), *codes)
         if op is ops.REINTERPRET:
             return speller.reinterpret(codes[0], dtype_of(args[0]), dtype_of(node))
         if op is thread_ops.LANE:

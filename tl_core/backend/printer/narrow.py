@@ -7,19 +7,18 @@ import numpy as np
 
 from tl_core.backend.helper import Helper
 from tl_core.backend.printer.storage import c_type
-from tl_core.ir.dtypes import bits
+from tl_core.ir.dtypes import SCALE, bits
 
 _INFINITY = "0x7f800000u"
-_SCALE = "float8_e8m0fnu"
 
 
-def _pattern(value: float, dtype: str) -> int:
+def pattern(value: float, dtype: str) -> int:
     number = np.array(value).astype(dtype)
     return int(number.view(f"u{number.itemsize}"))
 
 
-def _float(pattern: str) -> str:
-    return f"__builtin_bit_cast(f32, {pattern})"
+def _float(word: str) -> str:
+    return f"__builtin_bit_cast(f32, {word})"
 
 
 @cache
@@ -28,7 +27,7 @@ def from_float32(dtype: str) -> Helper:
     body = "const u32 bits = __builtin_bit_cast(u32, x), size = bits & 0x7fffffffu;\n"
     if dtype == "bfloat16":
         body += f"return size > {_INFINITY} ? 0x7fffu : (bits + 0x7fffu + ((bits >> 16) & 1)) >> 16;"
-    elif dtype == _SCALE:
+    elif dtype == SCALE:
         body += (
             f"if (size > {_INFINITY}) return 0xff;\n"
             "if (i32(bits) < 0x600000) return 0;\n"
@@ -42,17 +41,17 @@ def from_float32(dtype: str) -> Helper:
 def _rounding(dtype: str) -> str:
     info, width = ml_dtypes.finfo(dtype), bits(dtype)
     dropped, rebias = 23 - info.nmant, (126 + info.minexp) << 23
-    top = _pattern(np.inf if width > 8 else float(info.max), dtype)
+    top = pattern(np.inf if width > 8 else float(info.max), dtype)
     # A float whose last place is the narrow type's smallest step: adding it rounds a subnormal into its low bits.
-    anchor = f"{_pattern(2.0 ** (info.minexp + dropped), 'float32'):#x}u"
-    keeps_sign = "code == 0 ? 0 : " if _pattern(-0.0, dtype) == 0 else ""
+    anchor = f"{pattern(2.0 ** (info.minexp + dropped), 'float32'):#x}u"
+    keeps_sign = "code == 0 ? 0 : " if pattern(-0.0, dtype) == 0 else ""
     return (
         f"const u32 sign = (bits >> 31) << {width - 1};\n"
         f"const u32 code = size < {rebias + (1 << 23):#x}u\n"
         f"    ? __builtin_bit_cast(u32, {_float('size')} + {_float(anchor)}) - {anchor}\n"
         f"    : (size - {rebias:#x}u + {(1 << (dropped - 1)) - 1:#x}u + ((size >> {dropped}) & 1)) >> {dropped};\n"
         f"const u32 number = {keeps_sign}sign | (code < {top:#x}u ? code : {top:#x}u);\n"
-        f"return size > {_INFINITY} ? {_pattern(np.nan, dtype):#x}u | sign : number;"
+        f"return size > {_INFINITY} ? {pattern(np.nan, dtype):#x}u | sign : number;"
     )
 
 
@@ -60,11 +59,11 @@ def _rounding(dtype: str) -> str:
 def to_float32(dtype: str) -> Helper:
     if dtype == "bfloat16":
         body = f"return {_float('u32(x) << 16')};"
-    elif dtype == _SCALE:
+    elif dtype == SCALE:
         body = f"return {_float('x == 0 ? 0x400000u : x == 0xff ? 0x7fc00000u : u32(x) << 23')};"
     else:
         info, width = ml_dtypes.finfo(dtype), bits(dtype)
-        sign_bit, top = 1 << (width - 1), _pattern(float(info.max), dtype)
+        sign_bit, top = 1 << (width - 1), pattern(float(info.max), dtype)
         body = f"const u32 size = x & {sign_bit - 1:#x}u, sign = u32(x >> {width - 1}) << 31;\n"
         # The fields in a float32's places differ from the value only by the bias, subnormals included.
         body += f"f32 value = {_float(f'sign | (size << {23 - info.nmant})')} * 0x1p{126 + info.minexp}f;\n"
@@ -73,7 +72,7 @@ def to_float32(dtype: str) -> Helper:
             body += f"value = size > {top:#x} ? {_float('sign | 0x7fc00000u')} : value;\n"
         if np.isinf(np.array(np.inf).astype(dtype)):
             body += f"value = size == {top + 1:#x} ? {_float(f'sign | {_INFINITY}')} : value;\n"
-        if width > 4 and _pattern(-0.0, dtype) == 0:
+        if width > 4 and pattern(-0.0, dtype) == 0:
             body += f"value = x == {sign_bit:#x} ? {_float('0x7fc00000u')} : value;\n"
         body += "return value;"
     return Helper.function(f"tl_f32_from_{c_type(dtype)}", "f32", f"{c_type(dtype)} x", body)

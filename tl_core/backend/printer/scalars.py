@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tl_core.backend.helper import Helper
-from tl_core.backend.printer import narrow
+from tl_core.backend.printer import narrow, rounding
 from tl_core.backend.printer.code import CONDITIONAL, PRIMARY, Code, call, choice, infix, prefix
 from tl_core.backend.printer.dialect import Dialect, Operations, Spelling
 from tl_core.backend.printer.storage import ENCODED, HALVES, bit_cast, c_type, integer, literal, size_of, type_helpers
 from tl_core.errors import CompileError
-from tl_core.ir.dtypes import PACKED, finite_range, is_float, is_integer, is_unsigned
+from tl_core.ir.dtypes import PACKED, SCALE, computed_as, finite_range, is_float, is_integer, is_unsigned
+from tl_core.ir.rounding import DIRECTED, Conversion
 
 Self = TypeVar("Self", bound="Scalars")
 
@@ -26,18 +27,29 @@ _COUNTS = ("popcount", "clz")
 _PARAMETERS = "abc"
 
 
+class Numerics(NamedTuple):
+    """The options that change what a spelling computes."""
+
+    fast_math: bool = False
+    approximate_intrinsics: bool = False
+    scales_round_up: bool = False
+
+
 @cache
-def _tables(dialect: Dialect, fast: bool) -> tuple[Operations, dict[str, Helper]]:
+def _tables(dialect: Dialect, numerics: Numerics) -> tuple[Operations, dict[str, Helper]]:
     """The spellings in force, and the helpers generated from them so far."""
-    return {**dialect.operations, **(dialect.approximations if fast else {})}, {}
+    approximate = {(f"approximate_{name}", *dtypes): each for (name, *dtypes), each in dialect.approximations.items()}
+    if numerics.fast_math:
+        return {**dialect.operations, **approximate, **dialect.approximations}, {}
+    return {**approximate, **dialect.operations}, {}
 
 
 class Scalars:
     """Spells operations, and keeps the helpers that its spellings use."""
 
-    def __init__(self, dialect: Dialect, fast: bool) -> None:
-        self.dialect, self.fast = dialect, fast
-        self.table, self._generated = _tables(dialect, fast)
+    def __init__(self, dialect: Dialect, numerics: Numerics) -> None:
+        self.dialect, self.numerics = dialect, numerics
+        self.table, self._generated = _tables(dialect, numerics)
         self.used: dict[str, Helper] = {}  # by definition, so that a clash of names is found, not hidden
 
     def use(self, *helpers: Helper) -> None:
@@ -58,7 +70,7 @@ class Scalars:
     def generated(self: Self, name: str, result: str, dtypes: Sequence[str], body: Callable[..., str]) -> Helper:
         """A function that is written on first use. `body` gets a fresh speller, and the parameters."""
         if name not in self._generated:
-            inner = type(self)(self.dialect, self.fast)
+            inner = type(self)(self.dialect, self.numerics)
             names = _PARAMETERS[: len(dtypes)] if len(dtypes) <= 3 else [f"a{i}" for i in range(len(dtypes))]
             parameters = ", ".join(f"{inner.type(dtype)} {name}" for dtype, name in zip(dtypes, names))
             returns, text = inner.type(result), body(inner, *map(Code, names))
@@ -72,6 +84,12 @@ class Scalars:
             return call(c_type(dtype), result) if operation in _COUNTS else result  # C counts in an int
         if operation == "select":
             return choice(*args)
+        if operation.startswith("ieee_") and operation.endswith(DIRECTED):
+            _, name, mode = operation.split("_")
+            body = rounding.arithmetic(name, dtype, mode)
+            return self.spell(
+                self.generated(f"tl_{operation}_{c_type(dtype)}", dtype, [dtype] * len(args), body), *args
+            )
         if dtype in ENCODED:
             return self._encoded(operation, dtype, *args)
         if operation in COMPARISONS:
@@ -93,6 +111,8 @@ class Scalars:
             extended = Code(f"(({value.within(PRIMARY)} ^ 8) - 8)") if source == "int4" else call("i32", value)
             return self.cast(extended._replace(bound=15), "int32", dtype)
         if dtype in ENCODED and is_float(dtype):
+            if source == "float32" and dtype == SCALE and self.numerics.scales_round_up:
+                return self.convert(source, Conversion(dtype, "rp", True), value)
             if source == "float32":
                 return self.spell(narrow.from_float32(dtype), value)
             # Integers that float32 cannot hold are past the range of most narrow floats anyway.
@@ -108,6 +128,20 @@ class Scalars:
             return converted
         bound = _magnitude(value, source)
         return converted._replace(bound=bound) if bound <= finite_range(dtype)[1] else converted
+
+    def convert(self, source: str, conversion: Conversion, value: Code, *random: Code) -> Code:
+        """`ops.CAST`."""
+        dtype = computed_as(conversion.dtype)
+        if spelling := self.table.get(("cast", source, conversion.dtype, conversion.name)):
+            return self.spell(spelling, value, *random)
+        if conversion.dtype == "float32":
+            body = rounding.float32_from_float64(conversion.rounding)
+        elif source == "float32":
+            body = rounding.from_float32(conversion)
+        else:
+            return self.convert("float32", conversion, self.spell(narrow.to_odd_float32(source), value), *random)
+        name = f"tl_{conversion.dtype}_from_{c_type(source)}_{conversion.name}"
+        return self.spell(self.generated(name, dtype, [source, *["uint32"] * len(random)], body), value, *random)
 
     def _truncate(self, value: Code, source: str, dtype: str) -> Code:
         """From a float to an integer. It saturates and NaN gives 0, where C promises nothing."""
@@ -157,6 +191,11 @@ class Scalars:
             return infix(a, RING.get(operation, "/"), args[1])
         if operation == "neg":
             return prefix("-", a)
+        if operation.startswith("approximate_"):
+            return self.apply(operation.removeprefix("approximate_"), dtype, *args)
+        if operation in ("nan_max", "nan_min"):
+            plain = self.apply(operation.removeprefix("nan_"), dtype, Code("a"), Code("b"))
+            return self._function(operation, dtype, args, f"return a != a ? a : b != b ? b : {plain.text};")
         if operation == "isnan":
             return self._function(operation, dtype, args, "return a != a;")
         if operation in ("isinf", "isfinite"):
@@ -168,7 +207,10 @@ class Scalars:
         if operation in ("floordiv", "floormod"):
             # From the exact remainder, as Python does it: floor(a / b) is off by one when the quotient rounds up.
             body = f"const {c_type(dtype)} r = fmod{suffix}(a, b);\nconst bool wraps = r != 0 && (r < 0) != (b < 0);\n"
-            quotient = f"return b == 0 ? a / b : rint{suffix}((a - r) / b) - wraps;"
+            quotient = (
+                f"const {c_type(dtype)} q = (a - r) / b - wraps, whole = floor{suffix}(q);\n"
+                f"return b == 0 ? a / b : q == 0 ? copysign{suffix}(q, a / b) : whole + (q - whole > 0.5{suffix});"
+            )
             remainder = f"return wraps ? r + b : copysign{suffix}(r, b);"
             return self._function(operation, dtype, args, body + (quotient if operation == "floordiv" else remainder))
         return call(("fmod" if operation == "mod" else _LIBRARY_NAMES.get(operation, operation)) + suffix, *args)

@@ -13,6 +13,7 @@ from tl_core.backend.helper import Helper
 from tl_core.backend.printer.dialect import Dialect
 from tl_core.backend.printer.kernel import KernelPrinter
 from tl_core.backend.printer.names import Names
+from tl_core.backend.printer.scalars import Numerics
 from tl_core.backend.printer.storage import TYPEDEFS
 from tl_core.backend.printer.vectors import Vectors
 from tl_core.ir.launch import Launch
@@ -55,7 +56,8 @@ def print_source(kernels: Sequence[PrimFunc], dialect: Dialect, options: Mapping
     """The source of functions that have been through the whole pipeline, each with one launch."""
     preludes = dict.fromkeys(str(Launch.of(func).settings.get("prelude", "")) for func in kernels)
     prelude = "".join(f"{text}\n" for text in preludes if text)
-    speller = Vectors(dialect, bool(options.get("tl.enable_fast_math")))
+    switches = ("tl.enable_fast_math", "tl.approximate_intrinsics", "tl.e8m0_round_up")
+    speller = Vectors(dialect, Numerics(*(bool(options.get(name)) for name in switches)))
     names = Names(re.findall(r"#\s*define\s+(\w+)", prelude) + re.findall(r"(\w+)\s*[(<]", prelude))
     symbols = tuple(names.fresh(_symbol(func)) for func in kernels)
     lines: list[tuple[str, Span | None]] = []

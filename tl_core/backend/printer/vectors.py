@@ -16,7 +16,8 @@ from tl_core.backend.printer.storage import (
     size_of,
     word_dtype,
 )
-from tl_core.ir.dtypes import PACKED, split_lanes, with_lanes
+from tl_core.ir.dtypes import PACKED, computed_as, split_lanes, with_lanes
+from tl_core.ir.rounding import Conversion
 
 _ON_ANY_BITS = ("bitand", "bitor", "bitxor", "bitnot")
 _SIGN_MASKS = {"neg": Spelling("({0} ^ 0x80008000u)"), "abs": Spelling("({0} & 0x7fff7fffu)")}
@@ -94,6 +95,19 @@ class Vectors(Scalars):
             return _returning(dtype, [inner.cast(lane, old, new) for lane in _lanes(a, source)], new)
 
         return self._helper(f"{c_type(dtype)}_from_{c_type(source)}", dtype, [source], body, [value])
+
+    def convert(self, source: str, conversion: Conversion, value: Code, *random: Code) -> Code:
+        old, count = split_lanes(source)
+        if count == 1:
+            return super().convert(source, conversion, value, *random)
+        new, dtypes = computed_as(conversion.dtype), [source, *[with_lanes("uint32", count)] * len(random)]
+
+        def body(inner: Vectors, *values: Code) -> str:
+            lanes = [inner.convert(old, conversion, *column) for column in zip(*map(_lanes, values, dtypes))]
+            return _returning(with_lanes(new, count), lanes, new)
+
+        name = f"{conversion.dtype}_from_{c_type(source)}_{conversion.name}"
+        return self._helper(name, with_lanes(new, count), dtypes, body, [value, *random])
 
     def _stepping_stone(self, old: str, new: str) -> str | None:
         """A dtype that holds every value of `old`, and through which a cast gets to use a packed instruction."""

@@ -1,4 +1,5 @@
 // Conversions, 16-bit arithmetic and approximate functions. The approximations are exact here, but flush subnormals.
+#include <fenv.h>
 #include <math.h>
 
 #include "hardware.h"
@@ -9,7 +10,53 @@ namespace {
 u16 pack_float8(Type type, float high, float low) { return encode(type, high, true) << 8 | encode(type, low, true); }
 u32 unpack_float8(Type type, u16 pair) { return cvt_rn_f16x2_f32(widen(type, pair >> 8), widen(type, pair & 0xff)); }
 
+// The operands are volatile, so that the host's compiler keeps the operation between the changes of mode.
+template <class T, class Operation> T rounded(int mode, Operation operation) {
+  fesetround(mode);
+  const volatile T result = operation();
+  fesetround(FE_TONEAREST);
+  return result;
+}
+
+u16 encode_towards(Type type, int mode, float a) {
+  const u16 near = encode(type, a);
+  const bool grows = mode == (a < 0 ? FE_DOWNWARD : FE_UPWARD);
+  const double size = fabs(widen(type, near));
+  return near + (grows && size < fabs(a)) - (!grows && size > fabs(a));
+}
+
+u32 tf32(float a, u32 carry) { return a != a ? 0x7fffffff : (__builtin_bit_cast(u32, a) + carry) & ~0x1fffu; }
+
 }  // namespace
+
+#define TL_DIRECTED(name, mode, T)                                                                                 \
+  T ieee_add_##name(volatile T a, volatile T b) { return rounded<T>(mode, [&] { return a + b; }); }                \
+  T ieee_sub_##name(volatile T a, volatile T b) { return rounded<T>(mode, [&] { return a - b; }); }                \
+  T ieee_mul_##name(volatile T a, volatile T b) { return rounded<T>(mode, [&] { return a * b; }); }                \
+  T ieee_div_##name(volatile T a, volatile T b) { return rounded<T>(mode, [&] { return a / b; }); }                \
+  T ieee_sqrt_##name(volatile T a) { return rounded<T>(mode, [&] { return sqrt(a); }); }                           \
+  T ieee_fma_##name(volatile T a, volatile T b, volatile T c) { return rounded<T>(mode, [&] { return fma(a, b, c); }); }
+#define TL_ROUNDING(name, mode)                                                        \
+  TL_DIRECTED(name, mode, float) TL_DIRECTED(name, mode, double)                       \
+  u16 cvt_##name##_f16_f32(float a) { return encode_towards(float16, mode, a); }       \
+  u16 cvt_##name##_bf16_f32(float a) { return encode_towards(bfloat16, mode, a); }     \
+  float cvt_##name##_f32_f64(volatile double a) { return rounded<float>(mode, [&] { return float(a); }); }
+TL_ROUNDING(rz, FE_TOWARDZERO)
+TL_ROUNDING(rm, FE_DOWNWARD)
+TL_ROUNDING(rp, FE_UPWARD)
+
+u32 cvt_rna_tf32_f32(float a) { return tf32(a, 0x1000); }
+u32 cvt_rn_tf32_f32(float a) { return tf32(a, 0xfff + (__builtin_bit_cast(u32, a) >> 13 & 1)); }
+u32 cvt_rz_tf32_f32(float a) { return tf32(a, 0); }
+float max_NaN_f32(float a, float b) { return a != a || b != b ? NAN : fmaxf(a, b); }
+float min_NaN_f32(float a, float b) { return a != a || b != b ? NAN : fminf(a, b); }
+
+#define TL_APPROXIMATE(name) \
+  float approximate_##name(float a) { return name##f(a); }
+TL_APPROXIMATE(exp) TL_APPROXIMATE(exp10) TL_APPROXIMATE(log) TL_APPROXIMATE(log2) TL_APPROXIMATE(log10)
+TL_APPROXIMATE(sin) TL_APPROXIMATE(cos) TL_APPROXIMATE(tan)
+float approximate_div(float a, float b) { return a / b; }
+float approximate_pow(float a, float b) { return exp2f(b * log2f(a)); }
 
 #define TL_BINARY(name, type, operation)                              \
   u16 name(u16 a, u16 b) { return on_halves(type, operation, a, b); } \

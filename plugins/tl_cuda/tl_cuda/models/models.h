@@ -118,6 +118,21 @@ template <class T> T ieee_sub(T a, T b) { return a - b; }
 template <class T> T ieee_mul(T a, T b) { return a * b; }
 template <class T> T ieee_div(T a, T b) { return a / b; }
 template <class T> T ieee_sqrt(T a) { return __builtin_sqrt(a); }
+#define TL_DIRECTED(mode, T)                                                                           \
+  T ieee_add_##mode(T, T), ieee_sub_##mode(T, T), ieee_mul_##mode(T, T), ieee_div_##mode(T, T), \
+      ieee_sqrt_##mode(T), ieee_fma_##mode(T, T, T);
+#define TL_ROUNDING(mode)                                                  \
+  TL_DIRECTED(mode, float) TL_DIRECTED(mode, double)                       \
+  u16 cvt_##mode##_f16_f32(float a), cvt_##mode##_bf16_f32(float a);       \
+  float cvt_##mode##_f32_f64(double a);
+TL_ROUNDING(rz) TL_ROUNDING(rm) TL_ROUNDING(rp)
+#undef TL_ROUNDING
+#undef TL_DIRECTED
+u32 cvt_rna_tf32_f32(float a), cvt_rn_tf32_f32(float a), cvt_rz_tf32_f32(float a);
+float max_NaN_f32(float a, float b), min_NaN_f32(float a, float b);
+float approximate_exp(float), approximate_exp10(float), approximate_log(float), approximate_log2(float),
+    approximate_log10(float), approximate_sin(float), approximate_cos(float), approximate_tan(float),
+    approximate_div(float, float), approximate_pow(float, float);
 int cvt_rzi_s32_f32(float a);
 u32 cvt_rzi_u32_f32(float a);
 u32 cvt_rn_f16x2_e4m3x2(u16 pair), cvt_rn_f16x2_e5m2x2(u16 pair);

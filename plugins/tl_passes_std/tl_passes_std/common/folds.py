@@ -11,6 +11,7 @@ from tvm import tirx
 from tvm.ir import Expr, Span
 from tvm.tirx import Stmt
 
+from tl_core.ir import ops
 from tl_core.ir.dtypes import bits, dtype_of, finite_range, is_float
 from tl_core.ir.nodes import Index, Scope, buffer, cast, const, load, sequence, store, whole
 from tl_passes_std.common import marks
@@ -20,6 +21,8 @@ FOLDS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "add": tirx.Add,
     "max": tirx.Max,
     "min": tirx.Min,
+    "nan_max": lambda a, b: ops.MATH["nan_max"](a, b, dtype=dtype_of(a)),
+    "nan_min": lambda a, b: ops.MATH["nan_min"](a, b, dtype=dtype_of(a)),
     "and": tirx.BitwiseAnd,
     "or": tirx.BitwiseOr,
     "xor": tirx.BitwiseXor,
@@ -29,7 +32,7 @@ FOLDS: dict[str, Callable[[Expr, Expr], Expr]] = {
 def identity(op: str, dtype: str) -> Expr:
     if is_float(dtype):
         # A number beats NaN, and x + -0.0 is x for every x.
-        return const(-0.0 if op == "add" else math.nan, dtype)
+        return const({"add": -0.0, "nan_max": -math.inf, "nan_min": math.inf}.get(op, math.nan), dtype)
     low, high = finite_range(dtype)
     return const({"max": low, "min": high, "and": -1}.get(op, 0), dtype)
 

@@ -68,7 +68,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
 def _reduce(call: Call, ctx: Context, facts: Facts) -> Stmt:
     (source, destination), span, op = call.args, call.span, call.attrs["op"]
     folded, dtype = position_in_span(source, call.attrs["axis"]), dtype_of(destination.source)
-    fold = {"abssum": "add", "absmax": "max"}.get(op, op)
+    fold = ops.OF_MAGNITUDES.get(op, op)
 
     def kept(items: list) -> list:
         return [item for position, item in enumerate(items) if position != folded]
