@@ -62,6 +62,8 @@ class SharedMma(Instruction):
     """Given n, whether a is in registers, and for a and b whether k runs along the columns. The helper takes a
     pointer to c's registers, a (a pointer to registers, or a description), b's description, and whether to add to c."""
     option: str | None = None
+    disabled_by: str | None = None
+    """A `pass_configs` option that rules it out, because other instructions sum more exactly."""
 
 
 @dataclass(frozen=True)

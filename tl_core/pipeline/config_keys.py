@@ -22,25 +22,27 @@ class _Suggesting(EnumMeta):
 
 
 class PassConfigKey(str, Enum, metaclass=_Suggesting):
-    """A key that no plugin declares as an option only tunes TileLang's internals. It is accepted, and has no effect."""
+    """TileLang's keys. Those of the first group can change a result, so each is built or refused."""
 
     TL_ENABLE_FAST_MATH = "tl.enable_fast_math"
     TL_DISABLE_FAST_MATH = "tl.disable_fast_math"
     TL_ALLOW_TF32 = "tl.allow_tf32"
     TL_DEVICE_COMPILE_FLAGS = "tl.device_compile_flags"
+    TL_DISABLE_WGMMA = "tl.disable_wgmma"
+    TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
+    TL_DISABLE_THREAD_STORAGE_SYNC = "tl.disable_thread_storage_sync"
+    TIR_ADD_LOWER_PASS = "tirx.add_lower_pass"
+
+    # These have no effect here. In TileLang they choose among ways to one result, or turn checks and reports on or off.
     TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
     TL_DISABLE_TMA_LOWER = "tl.disable_tma_lower"
-    TL_DISABLE_WGMMA = "tl.disable_wgmma"
-
     TL_CONFIG_INDEX_BITWIDTH = "tl.config_index_bitwidth"
     TL_DEBUG_MERGE_SHARED_MEMORY_ALLOCATIONS = "tl.debug_merge_shared_memory_allocations"
     TL_DISABLE_DATA_RACE_CHECK = "tl.disable_data_race_check"
     TL_DISABLE_DYNAMIC_TAIL_SPLIT = "tl.disable_dynamic_tail_split"
     TL_DISABLE_LOOP_UNSWITCHING = "tl.disable_loop_unswitching"
     TL_DISABLE_OUT_OF_BOUND_WARNING = "tl.disable_out_of_bound_warning"
-    TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
     TL_DISABLE_SHUFFLE_ELECT = "tl.disable_shuffle_elect"
-    TL_DISABLE_THREAD_STORAGE_SYNC = "tl.disable_thread_storage_sync"
     TL_DISABLE_VECTORIZE_256 = "tl.disable_vectorize_256"
     TL_DYNAMIC_ALIGNMENT = "tl.dynamic_alignment"
     TL_ENABLE_AGGRESSIVE_SHARED_MEMORY_MERGE = "tl.enable_aggressive_shared_memory_merge"
@@ -56,7 +58,6 @@ class PassConfigKey(str, Enum, metaclass=_Suggesting):
     TL_STORAGE_REWRITE_DETECT_INPLACE = "tl.storage_rewrite_detect_inplace"
     ARITH_Z3_RLIMIT = "arith.z3_rlimit"
     CUDA_KERNELS_OUTPUT_DIR = "cuda.kernels_output_dir"
-    TIR_ADD_LOWER_PASS = "tirx.add_lower_pass"
     TIR_ENABLE_DEBUG = "tirx.enable_debug"
     TIR_ENABLE_EQUIV_TERMS_IN_CSE = "tir.enable_equiv_terms_in_cse_tir"
     TIR_NOALIAS = "tirx.noalias"
@@ -88,14 +89,25 @@ class PassConfigKey(str, Enum, metaclass=_Suggesting):
     TL_SIMPLIFY_PROPAGATE_KNOWNS_TO_PROVE_CONDITIONAL = "propagate_knowns_to_prove_conditional"
     TL_SIMPLIFY_PROPAGATE_KNOWNS_TO_SIMPLIFY_EXPRESSIONS = "propagate_knowns_to_simplify_expressions"
     TL_SIMPLIFY_TRANSITIVELY_PROVE_INEQUALITIES = "transitively_prove_inequalities"
-    TIR_DISABLE_CSE = "tir.disable_cse_tir"
-    TIR_DISABLE_STORAGE_REWRITE = "tir.disable_storage_rewrite"
-    TIR_DISABLE_VECTORIZE = "tir.disable_vectorize"
-    TIR_MERGE_STATIC_SMEM = "tir.merge_static_smem"
-    TIR_USE_ASYNC_COPY = "tir.use_async_copy"
+    TIR_DISABLE_CSE = "tirx.disable_cse_tir"
+    TIR_DISABLE_STORAGE_REWRITE = "tirx.disable_storage_rewrite"
+    TIR_DISABLE_VECTORIZE = "tirx.disable_vectorize"
+    TIR_MERGE_STATIC_SMEM = "tirx.merge_static_smem"
+    TIR_USE_ASYNC_COPY = "tirx.use_async_copy"
 
 
-_TILELANG_KEYS = frozenset(key.value for key in PassConfigKey)
+# fmt: off
+_UNNAMED_HINTS = (
+    "tl.UnrollLoop", "tl.AscendRemoveNoOp", "tirx.UnrollLoop", "tirx.RemoveNoOp", "tirx.disable_assert",
+    "tirx.instrument_bound_checkers", "tirx.enable_buffer_level_predication", "tirx.debug_keep_trivial_loop",
+    "tirx.is_entry_func", "tirx.ptx_ldg32", "tirx.vtcm_capacity",
+)
+"""Keys of the same kind, which TileLang takes only as strings."""
+# fmt: on
+
+_KEYS = {*(key.value for key in PassConfigKey), *_UNNAMED_HINTS}
+_TILELANG_KEYS = frozenset(_KEYS | {key.replace("tirx.", "tir.") for key in _KEYS})
+"""Earlier releases spell TVM's keys with "tir."."""
 
 
 def options_from(
@@ -111,6 +123,10 @@ def options_from(
     declared = declared_options()
     for name in given.keys() - declared.keys() - _TILELANG_KEYS:
         raise ConfigError(f"pass_configs has no option {name!r}", hint=suggestion(name, {*declared, *_TILELANG_KEYS}))
+    if given.get("tirx.add_lower_pass") or given.get("tir.add_lower_pass"):
+        raise ConfigError("passes for TileLang's pipeline cannot run here", hint="Add a pass with the hook tl_passes.")
+    if given.get("tl.disable_fast_math"):
+        given["tl.enable_fast_math"] = False
     sources = given.get("tl.compile_flags"), given.get("tl.device_compile_flags"), compile_flags
     given["tl.compile_flags"] = [flag for source in sources for flag in _flags(source)]
     return resolve_options({name: value for name, value in given.items() if name in declared})

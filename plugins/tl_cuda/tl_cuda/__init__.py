@@ -7,7 +7,7 @@ from tl_core import hookimpl
 from tl_core.backend.backend import Backend
 from tl_core.backend.target import Target
 from tl_core.errors import DeviceError
-from tl_core.pipeline import Pass, Phase
+from tl_core.pipeline import Option, Pass, Phase
 from tl_core.targets import BackendEntry, Finding
 
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
@@ -25,6 +25,11 @@ def tl_passes(target: Target) -> list[Pass]:
     from tl_cuda import carried
 
     return [Pass("start-carried-arrays", Phase.THREAD, carried.run, after=("finish?",))]
+
+
+@hookimpl
+def tl_options() -> list[Option]:
+    return [Option("tl.disable_wgmma", False, "Keep float8 gemms from wgmma, which sums with fewer bits than float32.")]
 
 
 def create(architecture: str | None) -> Backend:

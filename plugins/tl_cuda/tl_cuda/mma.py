@@ -103,6 +103,7 @@ def _wgmma(a_dtype: str, b_dtype: str, c_dtype: str) -> SharedMma:
         describe=_describe,
         helper=partial(_wgmma_helper, a_dtype, b_dtype, c_dtype),
         option=_option(a_dtype),
+        disabled_by="tl.disable_wgmma" if a_dtype.startswith("float8") else None,
     )
 
 

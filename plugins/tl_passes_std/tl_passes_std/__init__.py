@@ -18,5 +18,6 @@ def tl_options() -> list[Option]:
         Option("tl.persistent_blocks", True, "Keep blocks with a producer warp resident, each doing many tiles."),
         Option("tl.clusters", True, "Let pairs of resident blocks share the loads that they have in common."),
         Option("tl.take_turns", True, "Let warp groups take turns to start the gemms of a rotated loop."),
+        Option("tl.disable_safe_memory_legalize", False, "Let an element's index run on into a tensor's next row."),
         Option("tl.scratch_bytes", 2**20, "A larger fragment changes layout in bands, which saves shared memory."),
     ]

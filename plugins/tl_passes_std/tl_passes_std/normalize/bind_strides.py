@@ -24,12 +24,12 @@ from tl_core.ir.nodes import (
     static,
     strides_of,
     substitute,
-    variables,
 )
 from tl_core.pipeline import Context
 from tl_core.pipeline.variant import ALIGNMENT, NARROW_LIMIT
 from tl_passes_std.common.tree import defined_in
-from tl_passes_std.normalize.widen import Widener
+from tl_passes_std.normalize.carry_rows import with_carries
+from tl_passes_std.normalize.widen import widened
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -54,9 +54,9 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         alignment = ALIGNMENT if regular else itemsize(dtype)
         bound[tensor] = buffer(tensor.name, list(tensor.ty.shape), dtype, Scope.GLOBAL, strides, alignment)
 
-    body = launch.body
+    body = with_carries(func) if ctx.options["tl.disable_safe_memory_legalize"] else launch.body
     if wide:
-        body = Widener(body, variables([list(tensor.ty.shape) for tensor in tensors.values()])).run()
+        body = widened(body, list(tensors.values()))
     body = sequence([*promises, substitute(body, bound)])
     params = [bound.get(param, param) for param in func.params]
     mentioned = find([[list(t.ty.shape), list(t.ty.strides)] for t in tensors.values()] + [func.body], Var)

@@ -114,6 +114,8 @@ class _Selector:
         return fits and (layout is None or self.pinned.setdefault(tile, layout) == layout)
 
     def _usable(self, record: Mma | SharedMma, sums: str) -> bool:
+        if isinstance(record, SharedMma) and record.disabled_by and self.ctx.options[record.disabled_by]:
+            return False
         return record.c_dtype == sums and (record.option is None or self.ctx.options[record.option])
 
     def _from_shared(self, a: Operand, b: Operand, sums: str, threads: int) -> tuple[GemmPlan | None, str]:
