@@ -39,7 +39,7 @@ def program(A: T.Tensor((64, 64), "float16"), I: T.Tensor((64,), "int32"), n: T.
 IN_A_KERNEL = r"""
 I[0] = txx  # `txx` is not defined[\s\S]*Did you mean `tx`
 I[0] = A[0, 0, 0]  # A \(shape \(64, 64\)\) has 2 axes, but is given 3
-A[0] = 1  # sets one element[\s\S]*T.fill
+A[:, :] = 1  # sets one element[\s\S]*T.fill
 I[tx / 2] = 1  # an index needs an integer, not float32[\s\S]*//
 I[None] = 1  # expected a number
 I[0] = "one"  # expected a number or a device value, not 'one'
@@ -67,7 +67,7 @@ T.reduce_sum(s, f, dim=1)  # gives the shape \(16,\)
 T.reduce_max(s, f[0, :], dim=2)  # dim=2, but s .* has 2 axes
 T.cumsum(T.alloc_shared((2, 4, 4), "int32")[0, :, :], dim=1)  # may or may not count
 T.reshape(s, (7, 7))  # cannot be viewed as \(7, 7\)
-T.view(s, dtype="int8")[0, tx] = 1  # would race
+T.view(f, dtype="int8")[0, tx] = 1  # would race
 T.atomic_add(f[0, 0], 1)  # f is fragment
 T.atomic_or(A[0, 0], 1)  # needs an integer
 T.atomic_add(I[0], 1, memory_order="loose")  # cannot be 'loose'[\s\S]*'relaxed'

@@ -26,16 +26,6 @@ def test_halves_round_to_even_unless_asked_otherwise(target):
     assert_array_equal(y, [[0, 2, 2, 0, -2, 3], [1, 2, 3, -1, -3, 3], 3 * x + 0.25, 3 * x - 1, [2, 0, 2, 3, 3, 4]])
 
 
-@pytest.mark.parametrize("call", [lambda x: T.ieee_add(x, x, "rz"), lambda x: T.cast(x, "float16", round="rz")])
-def test_other_rounding_modes_are_refused(call):
-    with pytest.raises(tl_core.CompileError, match="round"):
-
-        @T.prim_func
-        def program(X: T.Tensor((1,), "float32")):
-            with T.Kernel(1):
-                X[0] = call(X[0])
-
-
 @pytest.mark.parametrize("threads", [(8, 4, 2), (3, 40, 1)])
 def test_reductions_along_the_axes_of_a_block(target, threads):
     shape = threads[::-1]

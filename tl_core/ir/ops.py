@@ -52,6 +52,13 @@ or the element's when the previous value is wanted: then it is the whole value o
 or shared, or belongs to a fragment that serves as a reducer. With the attribute `seen`, a last argument gives what
 the element held at some earlier time."""
 
+STORE_PART = Op("tl.store_part", Level.THREAD, "u")
+"""(element, part, value): stores a value that is narrower than the global or shared element, as the `part`-th of its
+size from the lowest byte. The other bytes are not touched, so other threads may be storing those."""
+
+ON_ELEMENTS = (ATOMIC, STORE_PART)
+"""The ops whose first argument is one element. Outside a tensor they are skipped."""
+
 IF_THEN_ELSE = Op("tl.if_then_else", Level.PURE)
 """(condition, a, b): evaluates only the side that it picks."""
 

@@ -11,7 +11,7 @@ from typing import Any as _Any
 
 from tvm.tirx import PrimFunc
 
-from tl_core.language import dtypes, fp8, kernel, missing, values
+from tl_core.language import bits, dtypes, fp8, kernel, lanewise, missing, scalars, values
 from tl_core.language.atomics import (
     atomic_add,
     atomic_addx2,
@@ -47,15 +47,27 @@ from tl_core.language.collectives import (
     syncthreads_or,
     tvm_thread_allreduce,
 )
-from tl_core.language.control import Else, If, Then, assume, device_assert, evaluate, loop_break, thread_return
+from tl_core.language.control import (
+    Else,
+    If,
+    Then,
+    assume,
+    continue_loop,
+    device_assert,
+    evaluate,
+    loop_break,
+    thread_return,
+)
 from tl_core.language.copies import clear, copy, fill, im2col, transpose
 from tl_core.language.dtypes import DType
 from tl_core.language.escapes import call_extern, dp4a, print
 from tl_core.language.functions import macro, prim_func
 from tl_core.language.kernel import (
     Kernel,
+    KernelLaunchFrame,
     annotate_compile_flags,
     annotate_pass_configs,
+    annotate_safe_value,
     get_block_binding,
     get_block_bindings,
     get_block_extent,
@@ -69,9 +81,10 @@ from tl_core.language.kernel import (
     use_swizzle,
     ws,
 )
+from tl_core.language.lanewise import Cast, abs2, add2, cast, clamp_symmetric, fma2, max2, min2, mul2, reinterpret, sub2
 from tl_core.language.layouts import Fragment, Layout, annotate_layout
-from tl_core.language.loops import Parallel, Persistent, Pipelined, grid, serial, unroll, vectorized
-from tl_core.language.matrices import GemmWarpPolicy, gemm, wait_wgmma, wgmma_gemm
+from tl_core.language.loops import Parallel, Persistent, Pipelined, grid, parallel, serial, unroll, vectorized
+from tl_core.language.matrices import GemmWarpPolicy, gemm, wait_wgmma, warpgroup_wait, wgmma_gemm
 from tl_core.language.memory import (
     alloc_buffer,
     alloc_fragment,
@@ -81,8 +94,8 @@ from tl_core.language.memory import (
     alloc_var,
     empty,
 )
-from tl_core.language.parameters import Ref, StridedTensor, Tensor, const, dynamic, ptr
-from tl_core.language.pointers import access_ptr, address_of, make_tensor
+from tl_core.language.parameters import Ref, ScopedBuffer, StridedTensor, Tensor, const, dynamic, ptr
+from tl_core.language.pointers import access_ptr, address_of, make_tensor, make_tensor_from_addr
 from tl_core.language.random import rng_init, rng_rand, rng_rand_float
 from tl_core.language.reducers import alloc_reducer, finalize_reducer, reducer_init, reducer_update
 from tl_core.language.reductions import (
@@ -103,7 +116,6 @@ from tl_core.language.reductions import (
 )
 from tl_core.language.scalars import (
     And,
-    Cast,
     Or,
     abs,
     acos,
@@ -118,7 +130,6 @@ from tl_core.language.scalars import (
     bitwise_not,
     bitwise_or,
     bitwise_xor,
-    cast,
     ceil,
     ceildiv,
     clamp,
@@ -165,7 +176,6 @@ from tl_core.language.scalars import (
     nextafter,
     popcount,
     pow,
-    reinterpret,
     round,
     rsqrt,
     shift_left,
@@ -180,14 +190,31 @@ from tl_core.language.scalars import (
     truncdiv,
     truncmod,
 )
+from tl_core.language.tvm_script import (
+    Assert,
+    BufferLoad,
+    Div,
+    Var,
+    bind,
+    buffer_store,
+    decl_buffer,
+    match_buffer,
+    sblock,
+    sblock_attr,
+    tvm_storage_sync,
+    var,
+)
+from tl_core.language.vectors import Broadcast, Ramp, Shuffle, extract_lane
 from tl_core.language.views import reshape, view
 from tl_core.language.warps import (
+    activemask,
     all_sync,
     any_sync,
     ballot_sync,
     get_lane_idx,
     get_warp_group_idx,
     get_warp_idx,
+    match_all_sync,
     match_any_sync,
     pack_b16,
     ptx_cp_async,
@@ -210,8 +237,11 @@ from tl_core.language.warps import (
 )
 
 dtype = DType
-if_then_else = Select = values.select
-Not = values.logical_not
+if_then_else = Select = lanewise.lanewise(values.select)
+Not = lanewise.lanewise(values.logical_not)
+for _name, _function in vars(scalars).items():
+    if globals().get(_name) is _function and callable(_function) and _name not in lanewise.NOT_LANEWISE:
+        globals()[_name] = lanewise.lanewise(_function)
 
 float16, bfloat16, float32, float64 = map(DType, ("float16", "bfloat16", "float32", "float64"))
 int8, int16, int32, int64 = map(DType, ("int8", "int16", "int32", "int64"))
@@ -223,19 +253,22 @@ globals().update({alias: DType(alias) for alias in dtypes.ALIASES})
 handle = "handle"
 
 # Other spellings that TileLang has.
-Buffer = SharedBuffer = FragmentBuffer = LocalBuffer = Tensor
+Buffer = buffer = SharedBuffer = FragmentBuffer = LocalBuffer = ScopedBuffer
 dyn = symbolic = dynamic
-Serial, Unroll, Vectorized, parallel = serial, unroll, vectorized, Parallel
+Serial, Unroll, Vectorized = serial, unroll, vectorized
+ramp, broadcast, let, SizeVar, Mod, StringImm, boolean = Ramp, Broadcast, bind, Var, truncmod, str, bool
+allocate = sblock_alloc_buffer = alloc_buffer
+__ffs, __fns, __ldg, tvm_warp_activemask = bits.ffs, bits.fns, lanewise.ldg, activemask
 cdiv, power, fabs, rint = ceildiv, pow, abs, nearbyint
 gemm_v1 = gemm_v2 = gemm
 async_copy, c2d_im2col, call_pure_extern = copy, im2col, call_extern
-ballot, get_warp_idx_sync, warpgroup_wait = ballot_sync, get_warp_idx, wait_wgmma
+ballot, get_warp_idx_sync = ballot_sync, get_warp_idx
 mbarrier_arrive, mbarrier_wait_parity = barrier_arrive, barrier_wait
 WarpSpecialize, break_loop, inline, PrimExpr = ws, loop_break, macro, values.Value
 Add, Sub, Mul, FloorDiv, FloorMod, Min, Max = _operator.add, _operator.sub, _operator.mul, floordiv, floormod, min, max
 EQ, NE, LT, LE, GT, GE = _operator.eq, _operator.ne, _operator.lt, _operator.le, _operator.gt, _operator.ge
 IntImm = FloatImm = Cast
-likely = meta_var = kernel.unchanged
+likely = meta_var = meta_class = ignore_loop_partition = tvm_thread_invariant = kernel.unchanged
 __exp, __exp2, __exp10, __log, __log2, __log10, __sin, __cos, __tan = exp, exp2, exp10, log, log2, log10, sin, cos, tan
 
 # A thread's own copies are complete when their statement is, so an arrival that waits for them is a plain one.
@@ -247,12 +280,15 @@ ptx_commit_group = ptx_wait_group = tma_store_arrive = tma_store_wait = pdl_trig
 disable_warp_group_reg_alloc = no_set_max_nreg = func_attr = annotate_l2_hit_ratio = kernel.ignored_hint
 annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = kernel.ignored_hint
 annotate_min_blocks_per_sm = annotate_restrict_buffers = kernel.ignored_hint
+prefetch_l1 = prefetch_l2 = prefetchu_l1 = reads = writes = func_name = kernel.ignored_hint
 
 
 def __getattr__(name: str) -> _Any:
     """An op that a plugin adds, or else an error that says what to use."""
     if name.startswith("__") and name.endswith("__"):
         raise AttributeError(name)
+    if dtypes.is_dtype(name):  # a vector dtype, such as float16x2
+        return DType(name)
     from tl_core.pipeline.tile_ops import tile_ops
 
     if name in tile_ops():

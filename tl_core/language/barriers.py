@@ -83,8 +83,14 @@ def _barrier(given: Any, what: str) -> TensorRegion:
     return pointer_to(given, what).region()
 
 
-def barrier_arrive(mbarrier: Any) -> None:
+def _within_the_block(name: str, given: Any) -> None:
+    if given is not None:
+        raise fault(f"{name} is for clusters by hand, which are not supported", "Leave it out, and use T.Kernel.")
+
+
+def barrier_arrive(mbarrier: Any, cta_id: Any = None) -> None:
     """One arrival for each thread that gets here."""
+    _within_the_block("cta_id", cta_id)
     _emit("T.barrier_arrive", ops.BARRIER_ARRIVE, _barrier(mbarrier, "T.barrier_arrive"))
 
 
@@ -98,11 +104,13 @@ def tma_copy(
     dst: Any,
     *,
     barrier: Any = None,
+    cluster_mask: Any = None,
     leader_scope_threads: Any = None,
     eviction_policy: Any = None,
     annotations: Any = None,
 ) -> None:
     """A copy that may finish late, but before the barrier's current phase ends. It does not arrive."""
+    _within_the_block("cluster_mask", cluster_mask)
     emit_copy("T.tma_copy", src, dst, [] if barrier is None else [_barrier(barrier, "T.tma_copy")])
 
 

@@ -74,6 +74,8 @@ class OpenLaunch:
     settings: dict[str, Any]
     barriers: Any = None
     """Those of `T.create_list_of_mbarrier`, which are named by number."""
+    safe_values: dict[Any, Any] = field(default_factory=dict)
+    """By tensor, what a load outside it gives if that is not 0."""
 
     @property
     def threads(self) -> int:
@@ -98,6 +100,8 @@ class Builder:
         self.prelude: list[str] = []
         self.allocated: list[Any] = []
         """The global tensors that the function makes."""
+        self.address_spaces: dict[str, Any] = {}
+        """By dtype, the buffer through which tensors at integer addresses are reached."""
         self.constant: Callable[[str, str], Any] | None = None
         """Gives the value of a `T.const`, in the eager style."""
         self.before_launch: Callable[[], None] = lambda: None

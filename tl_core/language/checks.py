@@ -10,6 +10,7 @@ from tvm.tirx import ForKind, PrimFunc, Stmt
 
 from tl_core.errors import CompileError
 from tl_core.ir import nodes, ops
+from tl_core.ir.addresses import is_address_space
 from tl_core.ir.dtypes import dtype_of, is_integer
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
@@ -107,7 +108,8 @@ class _Checker:
     def _require_defined(self, node: Any, span: Any) -> set[Var]:
         used = nodes.variables(node)
         for var in used - self.defined:
-            raise _unbound(var, span)
+            if not is_address_space(var):
+                raise _unbound(var, span)
         return used
 
     def _body(self, body: Stmt | None, certain: bool, divergent: bool) -> None:

@@ -14,6 +14,7 @@ from tl_core.ir.nodes import Scope
 from tl_core.language.builder import Block, Kind, Moment, fault, in_function, in_kernel
 from tl_core.language.tiles import allocate
 from tl_core.language.values import (
+    Lanes,
     Value,
     derived,
     from_ir,
@@ -25,6 +26,7 @@ from tl_core.language.values import (
     truth,
     unify_choices,
 )
+from tl_core.language.vectors import Vector, each_lane, spread
 
 Thunk = Callable[[], Any]
 
@@ -45,10 +47,15 @@ def _operand_in_block(thunk: Thunk) -> tuple[Any, Block]:
     """An operand that may be skipped, and the statements that it needs. Its loads are not tied to a moment."""
     with in_function("a condition").block(Kind.BRANCH, same_moment=True) as block:
         result = thunk()
-        if isinstance(result, Value):
-            result = result.current()
-            result = Value(result.expr, None, result.size)
+        if isinstance(result, Lanes):
+            result = Vector(map(_untied, result.lanes()))
+        elif isinstance(result, Value):
+            result = _untied(result.current())
     return result, block
+
+
+def _untied(value: Value) -> Value:
+    return Value(value.expr, None, value.size)
 
 
 def _reading_now(expr: Expr, *sources: Value) -> Value:
@@ -59,20 +66,31 @@ def _reading_now(expr: Expr, *sources: Value) -> Value:
 
 def choose(condition: Any, first: Thunk, second: Thunk) -> Any:
     """`first() if condition else second()`."""
+    if isinstance(condition, Lanes):
+        return each_lane(select, condition, first(), second())
     test = truth(condition)
     if not isinstance(test, Value):
         return first() if test else second()
     (a, then), (b, otherwise) = _operand_in_block(first), _operand_in_block(second)
-    a, b = unify_choices(a, b)
-    if not then.statements() and not otherwise.statements():
-        return _reading_now(select(test, a, b).expr, test, a, b)
-    builder, result = in_kernel("a condition"), allocate("chosen", 1, a.type, Scope.LOCAL)
+    count = max((len(side.lanes()) for side in (a, b) if isinstance(side, Lanes)), default=0)
+    pairs = [unify_choices(*pair) for pair in zip(spread(a, count or 1), spread(b, count or 1), strict=True)]
+    if then.statements() or otherwise.statements():
+        chosen = _branched(test, pairs, (then, otherwise))
+    else:
+        chosen = [_reading_now(select(test, *pair).expr, test, *pair) for pair in pairs]
+    return Vector(chosen) if count else chosen[0]
 
-    def arm(block: Block, value: Value) -> Stmt:
-        return nodes.sequence([block.body(), nodes.store(result.var, [0], value.expr, builder.span)])
 
-    builder.emit(tirx.IfThenElse(test.expr, arm(then, a), arm(otherwise, b), builder.span))
-    return named(result.read([0]), "value")
+def _branched(test: Value, pairs: list[tuple[Value, Value]], blocks: tuple[Block, Block]) -> list[Value]:
+    """One of each pair, after the statements that its side needs."""
+    builder, result = in_kernel("a condition"), allocate("chosen", len(pairs), pairs[0][0].type, Scope.LOCAL)
+
+    def arm(side: int) -> Stmt:
+        stores = [nodes.store(result.var, [lane], pair[side].expr, builder.span) for lane, pair in enumerate(pairs)]
+        return nodes.sequence([blocks[side].body(), *stores])
+
+    builder.emit(tirx.IfThenElse(test.expr, arm(0), arm(1), builder.span))
+    return [named(result.read([lane]), "value") for lane in range(len(pairs))]
 
 
 def logical(is_and: bool, left: Any, *rest: Thunk) -> Any:
@@ -117,7 +135,8 @@ def _contains(items: Any, item: Any) -> Any:
 
 def call_lazily(function: Any, condition: Any, first: Thunk, second: Thunk) -> Any:
     """A call of something named if_then_else or Select. Ours skips the effects of the side that it does not pick."""
-    return choose(condition, first, second) if function is select else function(condition, first(), second())
+    is_ours = getattr(function, "__wrapped__", function) is select
+    return choose(condition, first, second) if is_ours else function(condition, first(), second())
 
 
 def leave(stmt: type, word: str) -> None:
@@ -134,6 +153,11 @@ def leave(stmt: type, word: str) -> None:
 def loop_break() -> None:
     """The same as `break`."""
     leave(tirx.Break, "break")
+
+
+def continue_loop() -> None:
+    """The same as `continue`."""
+    leave(tirx.Continue, "continue")
 
 
 def thread_return() -> None:
@@ -160,9 +184,9 @@ def device_assert(condition: Any, msg: str = "", no_stack_info: bool = False) ->
         _state(ops.ASSERT, test if isinstance(test, Value) else Value(nodes.const(False, "bool")), message=str(msg))
 
 
-def assume(condition: Any) -> None:
+def assume(cond: Any) -> None:
     """A promise that the compiler may use. The `cpu` target checks it."""
-    test = truth(condition)
+    test = truth(cond)
     if test is False:
         raise fault("T.assume is given a condition that is false", "Check the sizes that the program was built with.")
     if isinstance(test, Value):

@@ -11,6 +11,7 @@ from tl_core.language.integers import Size, is_one, same_size, unravel, within
 from tl_core.language.loops import every_element
 from tl_core.language.tiles import Buffer, Element, Slice, Tile, Variable, allocate, as_tile, shape_text
 from tl_core.language.values import Value, convert, named, select, static_int
+from tl_core.language.vector_tiles import scalars_of
 
 
 def squeezed(tile: Tile) -> Tile:
@@ -73,6 +74,7 @@ def staged(tile: Tile, scope: str | None = None) -> Tile:
 
 
 def emit_copy(what: str, src: Any, dst: Any, barrier: Sequence[Any] = (), **attrs: Any) -> None:
+    src, dst = scalars_of(src), scalars_of(dst)
     source, destination = matched(what, src, dst)
     own = is_local(source, destination) or not (isinstance(src, Tile) or isinstance(dst, Tile))
     builder = in_kernel(what) if own else in_block(what)
@@ -118,6 +120,7 @@ def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
 
 def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
     """Sets every element of a tile."""
+    buffer = scalars_of(buffer)
     tile = as_tile(buffer, "the destination of T.fill")
     own = is_local(tile) or not isinstance(buffer, Tile)
     builder = in_kernel("T.fill") if own else in_block("T.fill")

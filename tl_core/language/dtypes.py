@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tl_core.ir import dtypes
+from tl_core.language import limits
 from tl_core.language.builder import fault
 
 ALIASES = {
@@ -32,11 +33,13 @@ def _spelt(given: Any) -> str:
     if isinstance(given, type) and issubclass(given, np.generic):
         given = np.dtype(given)
     name = given.__name__ if isinstance(given, type) else str(given).removeprefix("torch.")
-    return ALIASES.get(name, name)
+    scalar, lanes = dtypes.split_lanes(name)
+    return dtypes.with_lanes(ALIASES.get(scalar, scalar), lanes)
 
 
 def is_dtype(given: Any) -> bool:
-    return _spelt(given) in dtypes.SCALARS
+    scalar, lanes = dtypes.split_lanes(_spelt(given))
+    return scalar in dtypes.SCALARS and 1 <= lanes <= limits.LANES
 
 
 def dtype_name(given: Any) -> str:
@@ -44,8 +47,8 @@ def dtype_name(given: Any) -> str:
     name = _spelt(given)
     if name in dtypes.SCALARS:
         return name
-    if dtypes.split_lanes(name)[0] in dtypes.SCALARS:
-        raise fault(f"{name} is a vector dtype", "Use the scalar dtype in a T.vectorized loop.")
+    if is_dtype(name):
+        raise fault(f"{name} is a vector dtype, and this needs a scalar one", "Work on its lanes one by one.")
     near = difflib.get_close_matches(name, dtypes.SCALARS, 1)
     hint = f"Did you mean {near[0]!r}?" if near else f"The dtypes are {', '.join(dtypes.SCALARS)}."
     raise fault(f"{given!r} is not a dtype", hint)
@@ -57,12 +60,12 @@ class DType(str):
     __slots__ = ()
 
     def __new__(cls, given: Any) -> "DType":
-        return super().__new__(cls, dtype_name(given))
+        return super().__new__(cls, _spelt(given) if is_dtype(given) else dtype_name(given))
 
     def __call__(self, value: Any) -> Any:
-        from tl_core.language.values import convert  # values have dtypes, and dtypes make values
+        from tl_core.language.vectors import converted  # values have dtypes, and dtypes make values
 
-        return convert(float(value) if isinstance(value, str) else value, str(self))
+        return converted(float(value) if isinstance(value, str) else value, self)
 
     def __eq__(self, other: object) -> bool:
         return str(self) == _spelt(other)
@@ -74,7 +77,20 @@ class DType(str):
 
     @property
     def bits(self) -> int:
-        return dtypes.bits(str(self))
+        """Of one lane."""
+        return dtypes.bits(str(self)) // self.lanes
+
+    @property
+    def lanes(self) -> int:
+        return dtypes.split_lanes(str(self))[1]
+
+    def with_lanes(self, lanes: int) -> "DType":
+        return DType(dtypes.with_lanes(str(self), lanes))
+
+    def is_float4(self) -> bool:
+        return self.startswith("float4")
+
+    is_float4_e2m1fn = is_float4
 
     @property
     def bytes(self) -> int:
@@ -84,7 +100,7 @@ class DType(str):
 
     def as_torch(self) -> Any:
         """That of the tensors which a kernel takes: uint8 for a dtype of 4 bits."""
-        return getattr(importlib.import_module("torch"), dtypes.stored_as(str(self)))
+        return getattr(importlib.import_module("torch"), dtypes.stored_as(dtypes.split_lanes(str(self))[0]))
 
 
 DataType = DType

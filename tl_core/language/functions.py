@@ -19,6 +19,7 @@ from tl_core.language.dtypes import DType, is_dtype
 from tl_core.language.parameters import Ref, parameter, variable_of
 from tl_core.language.tiles import Element, Tile, Variable
 from tl_core.language.tracer import Tracer
+from tl_core.language.tvm_script import Var
 
 
 def enclosing_names(function: FunctionType) -> dict[str, Any]:
@@ -124,6 +125,12 @@ def prim_func(func: Any = None, *, private: bool = False, check_well_formed: boo
         return finish(tracer, function.__name__, parameters)
 
 
+def _is_reference(annotation: Any) -> bool:
+    if isinstance(annotation, str):
+        return annotation.split("[")[0].endswith(("Ref", "T.Var"))
+    return annotation is Ref or annotation is Var
+
+
 class Macro:
     """A function whose body is traced into each program that calls it."""
 
@@ -157,7 +164,7 @@ class Macro:
     def _bind(self, tracer: Tracer, arguments: Mapping[str, Any]) -> None:
         for name, value in arguments.items():
             annotation = self.signature.parameters[name].annotation
-            if annotation is Ref or (isinstance(annotation, str) and annotation.split("[")[0].endswith("Ref")):
+            if _is_reference(annotation):
                 if not isinstance(value, Element | Variable | Tile):
                     raise fault(f"{name} is a T.Ref, so it needs a T.alloc_var or an element, not {value!r}")
                 value = value if isinstance(value, Tile) else Variable(value.tile, value.indices)

@@ -57,6 +57,41 @@ def within(position: Size, size: Size) -> list[Value]:
     return lower if isinstance(size, int) and known.max_value < size else [*lower, binary(tirx.LT, position, size)]
 
 
+def _subtracts(expr: Expr, definitions: dict[Var, Expr], depth: int = 6) -> bool:
+    """Whether a sum has a negative term near its top. Few indices do, so this spares most of them the analysis."""
+    kind = type(expr)
+    if kind is tirx.Sub or kind is tirx.IntImm:
+        return kind is tirx.Sub or expr.value < 0
+    if kind is tirx.Add or kind is tirx.Mul:
+        parts = [expr.a, expr.b]
+    else:
+        parts = [expr.value] if kind is tirx.Cast else [definitions[expr]] if expr in definitions else []
+    return depth > 0 and any(_subtracts(part, definitions, depth - 1) for part in parts)
+
+
+def is_negative(position: Size) -> bool:
+    """Whether an index is below 0 at every step, as it is written.
+
+    Only the extents of loops of several steps count. `A[block - 1]` stays outside `A` in a grid of one block, and
+    `A[i - 1]` in a loop of one step, as they do at every other size.
+    """
+    if isinstance(position, int):
+        return position < 0
+    builder = tracing()
+    if builder is None or builder.launch is None or position.moment is not None:
+        return False
+    if constant(position) is not None or not _subtracts(position.expr, builder.definitions):
+        return False
+    analyzer, expr = sym.Analyzer(), _written_out(position.expr)
+    for var in nodes.variables(expr):
+        if var not in builder.extents:
+            return False
+        steps = nodes.static(builder.extents[var]) or 1
+        is_open = steps == 1 or any(map(var.same_as, (builder.launch.thread, *builder.launch.blocks)))
+        analyzer.update(var, sym.ConstIntBound(0, 2**20 if is_open else steps - 1))
+    return analyzer.const_int_bound(expr).max_value < 0
+
+
 def product(sizes: Any) -> Any:
     return reduce(lambda a, b: a * b, sizes, 1)
 

@@ -9,29 +9,36 @@ from typing import Any
 from tvm import ir
 
 from tl_core.ir import nodes
+from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import Scope
 from tl_core.language import limits
-from tl_core.language.builder import Kind, OpenLaunch, choice, fault, in_block, in_function, in_kernel
+from tl_core.language.builder import Kind, OpenLaunch, choice, fault, in_block, in_function, in_kernel, tracing
 from tl_core.language.control import only_if
 from tl_core.language.integers import unravel
 from tl_core.language.loops import Loop
 from tl_core.language.parameters import host_size
-from tl_core.language.tiles import sizes
-from tl_core.language.values import Value, as_value, static_int, to_ir
+from tl_core.language.tiles import Tile, sizes
+from tl_core.language.values import Value, as_value, convert, named, static_int, to_ir
 
 WARP_GROUP = 128
 
 
 @contextmanager
 def Kernel(
-    *blocks: Any, threads: Any = None, is_cpu: bool = False, prelude: str | None = None, cluster_dims: Any = None
+    *blocks: Any,
+    threads: Any = None,
+    is_cpu: bool = False,
+    prelude: str | None = None,
+    cluster_dims: Any = None,
+    name: str | None = None,
 ) -> Iterator[Any]:
-    """A launch of a grid of blocks. It gives the block's index along each axis."""
-    builder = in_function("T.Kernel")
+    """A launch of a grid of blocks. It gives the block's index along each axis. A kernel has its program's name."""
+    builder, blocks = in_function("T.Kernel"), blocks or (1,)
     builder.before_launch()
     if builder.launch is not None:
         raise fault("T.Kernel cannot be inside another", "Put the launches one after the other.")
-    if not 1 <= len(blocks) <= 3:
+    if len(blocks) > 3:
         raise fault(f"a grid has 1 to 3 axes, not {len(blocks)}", "Fold axes together, and part them with // and %.")
     if cluster_dims is not None and math.prod(sizes(cluster_dims)) != 1:
         raise fault("cluster_dims is not supported", "Leave it out: the compiler forms clusters where they help.")
@@ -107,6 +114,25 @@ def get_block_extent(dim: int = 0) -> Any:
     return _along(get_block_extents(), dim, 1)
 
 
+class KernelLaunchFrame:
+    """The open launch, for helpers that ask it what the functions above tell."""
+
+    get_thread_binding, get_thread_bindings = staticmethod(get_thread_binding), staticmethod(get_thread_bindings)
+    get_thread_extent, get_thread_extents = staticmethod(get_thread_extent), staticmethod(get_thread_extents)
+    get_block_binding, get_block_bindings = staticmethod(get_block_binding), staticmethod(get_block_bindings)
+    get_block_extent, get_block_extents = staticmethod(get_block_extent), staticmethod(get_block_extents)
+    blocks, threads = property(lambda _: get_block_bindings()), property(lambda _: get_thread_bindings())
+    num_threads = property(lambda _: math.prod(get_thread_extents()))
+
+    def get_num_threads(self) -> int:
+        return self.num_threads
+
+    @classmethod
+    def Current(cls) -> "KernelLaunchFrame | None":
+        builder = tracing()
+        return cls() if builder and builder.launch else None
+
+
 def thread_binding(start: Any, stop: Any = None, thread: str = "threadIdx.x", *, annotations: Any = None) -> Any:
     """A loop with one step for each thread along an axis of the block."""
     axes = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -126,7 +152,7 @@ def thread_binding(start: Any, stop: Any = None, thread: str = "threadIdx.x", *,
                 yield [first + position]
             builder.emit(block.body())
 
-    return Loop(1, enter)
+    return Loop(1, enter, index=first + get_thread_binding(axis) if count == have else None)
 
 
 def ws(*warp_group_idx: int) -> Any:
@@ -159,11 +185,27 @@ def import_source(source: str | None = None) -> None:
     in_function("T.import_source").prelude.append(source or "")
 
 
-def annotate_pass_configs(configs: Mapping[Any, Any]) -> None:
+def annotate_pass_configs(configs: Mapping[Any, Any], override: bool = True) -> None:
     """Options for this program. Those given to `compile` or `jit` come first."""
-    named = {str(getattr(key, "value", key)): value for key, value in configs.items()}
+    options = {str(getattr(key, "value", key)): value for key, value in configs.items()}
+    known = in_function("T.annotate_pass_configs").pass_configs
     # The program carries them as JSON, which has no sets.
-    in_function("T.annotate_pass_configs").pass_configs.update(json.loads(json.dumps(named, default=sorted)))
+    known.update(json.loads(json.dumps(options if override else options | known, default=sorted)))
+
+
+def annotate_safe_value(safe_value_map: Mapping[Any, Any]) -> None:
+    """For the whole launch, a load outside each of these tensors gives its value, and not 0."""
+    builder = in_block("T.annotate_safe_value")
+    read = effects_of([stmt for block in builder.blocks[1:] for stmt in block.statements()]).reads
+    for tensor, value in safe_value_map.items():
+        if not isinstance(tensor, Tile) or tensor.scope() != Scope.GLOBAL:
+            raise fault(f"only a global tensor has a safe value, not {tensor!r}", "Annotate the source of the copy.")
+        if tensor.base.var in read or builder.blocks[-1].kind is not Kind.KERNEL:
+            raise fault(
+                f"the safe value of {tensor.name} holds for the whole launch",
+                "Put the annotation directly inside T.Kernel, before the first load.",
+            )
+        _launch("a safe value").safe_values[tensor.base] = named(convert(value, tensor.type), "safe")
 
 
 def annotate_compile_flags(flags: Any) -> None:

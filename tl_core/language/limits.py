@@ -26,3 +26,6 @@ EXPRESSION_NODES = 2_000
 """Operations in one expression. A name counts as one."""
 
 EXPRESSION_DEPTH = 130
+
+LANES = 64
+"""Of a vector, and so of a slice that is used as a value."""

@@ -22,9 +22,15 @@ class Loop:
     """What a `for` statement runs over. `enter(names)` opens the body and gives the indices."""
 
     def __init__(
-        self, axes: int, enter: Callable[[list[str]], AbstractContextManager[Any]], steps: range | None = None
+        self,
+        axes: int,
+        enter: Callable[[list[str]], AbstractContextManager[Any]],
+        steps: range | None = None,
+        index: Value | None = None,
     ) -> None:
         self.axes, self.enter = axes, enter
+        self.index = index
+        """If each thread takes exactly one step, that step. A name that is given the loop stands for it."""
         self.steps = steps
         """The indices, if Python knows them. Such a loop may also stand around launches."""
 
@@ -109,7 +115,7 @@ def _counted(kind: ForKind, start: Any, stop: Any, step: Any, **annotations: Any
     else:
         count = select(stride > 0, ceildiv(end - first, stride), ceildiv(first - end, -stride))
     count = settled(count)
-    if not isinstance(count, int):
+    if not isinstance(count, int) and kind != ForKind.PARALLEL:
         kind = ForKind.SERIAL
 
     @contextmanager
@@ -175,6 +181,11 @@ def Parallel(
 ) -> Loop:
     """Independent steps, shared out among the threads of the block. Each happens once."""
     return _box("T.Parallel", ForKind.PARALLEL, extents)
+
+
+def parallel(start: Any, stop: Any = None, *, annotations: Any = None) -> Loop:
+    """TVM's spelling of a parallel loop over one range."""
+    return _box("T.parallel", ForKind.PARALLEL, [start]) if stop is None else _counted(ForKind.PARALLEL, start, stop, 1)
 
 
 def grid(*extents: Any) -> Loop:

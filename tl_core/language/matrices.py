@@ -72,9 +72,12 @@ def gemm(
     k_pack: int = 1,
     wg_wait: int = 0,
     annotations: Any = None,
+    mbar: Any = None,
 ) -> None:
     """C += A @ B, or C = A @ B with `clear_accum`."""
     builder = in_block("T.gemm")
+    if mbar is not None:
+        raise fault("mbar is for Blackwell's instructions, which are not supported", "Leave it out: T.gemm waits.")
     a, b, c = _matrix(A, "A"), _matrix(B, "B"), _matrix(C, "C")
     flags = {"transpose_a": bool(transpose_A), "transpose_b": bool(transpose_B)}
     (m, k), (inner, n) = a.shape[:: -1 if transpose_A else 1], b.shape[:: -1 if transpose_B else 1]
@@ -117,3 +120,7 @@ def wait_wgmma(id: int = 0) -> None:
     """Waits until at most `id` of the latest products are under way."""
     builder = in_block("T.wait_wgmma")
     builder.emit(ops.GEMM_WAIT.stmt(span=builder.span, pending=static_int(id, "the number of products", 0)))
+
+
+def warpgroup_wait(num_mma: int = 0) -> None:
+    wait_wgmma(num_mma)

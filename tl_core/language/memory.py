@@ -9,6 +9,7 @@ from tl_core.language.dtypes import dtype_name
 from tl_core.language.parameters import host_size
 from tl_core.language.tiles import Buffer, Variable, allocate, sizes
 from tl_core.language.values import Value
+from tl_core.language.vector_tiles import in_scalars, of_vectors
 
 _SCOPES = {
     "shared": Scope.SHARED,
@@ -27,7 +28,8 @@ def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global", anno
     if found == Scope.GLOBAL:
         return alloc_global(shape, dtype)
     builder = in_kernel("an allocation") if found == Scope.LOCAL else in_block(f"allocating a {found} tile")
-    return allocate(builder.take_name(found), shape, dtype_name(dtype), found)
+    scalars, name, lanes = in_scalars(sizes(shape), dtype)
+    return of_vectors(allocate(builder.take_name(found), scalars, name, found), lanes)
 
 
 def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Buffer:

@@ -2,42 +2,50 @@
 
 import difflib
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 _INSTEAD = {
-    "gemm_sp": "Expand the sparse operand, and use T.gemm.",
-    "annotate_safe_value": "A load outside a tensor gives 0. For another value, use T.if_then_else.",
-    "ClusterKernel": "Use T.Kernel: the compiler forms clusters where they help.",
-    "alloc_cluster_barrier": "Use T.Kernel and T.Pipelined: the compiler forms clusters where they help.",
-    "cluster_": "Use T.Kernel and T.Pipelined: the compiler forms clusters where they help.",
-    "alloc_tmem": "Blackwell's tensor memory is not supported. Use T.alloc_fragment and T.gemm.",
-    "tcgen05": "Blackwell's instructions are not supported. Use T.gemm.",
-    "alloc_descriptor": "Use T.gemm, which makes its own descriptors.",
-    "alloc_wgmma_desc": "Use T.gemm, which makes its own descriptors.",
-    "create_tma_descriptor": "Use T.copy or T.tma_copy, which make their own descriptors.",
-    "tma_load": "Use T.tma_copy.",
-    "mbarrier_expect_tx": "Use T.tma_copy, which counts its own bytes.",
-    "mbarrier_arrive_expect_tx": "Use T.tma_copy, which counts its own bytes, and T.barrier_arrive.",
-    "ptx_mma": "Use T.gemm.",
-    "ptx_wgmma": "Use T.wgmma_gemm.",
-    "ldg": "Use a T.vectorized loop, which makes wide accesses.",
-    "stg": "Use a T.vectorized loop, which makes wide accesses.",
-    "lds": "Use a T.vectorized loop, which makes wide accesses.",
-    "sts": "Use a T.vectorized loop, which makes wide accesses.",
-    "TensorCoreIntrinEmitter": "Use T.gemm.",
-    "PersistentTileScheduler": "Use T.Persistent.",
-    "make_tensor_from_addr": "Pass one tensor and a table of offsets into it.",
-    "tfloat32": 'Use float32, with "tl.allow_tf32" in pass_configs.',
-    "WS": "Use T.Pipelined, which is specialised by the compiler, or T.ws with barriers.",
-    "match_buffer": "Annotate the parameter with T.Tensor, or use T.make_tensor.",
-    "PartialFragment": "Leave the reducer's layout to the compiler.",
-    "tvm_storage_sync": "Use T.sync_threads.",
+    "Expand the sparse operand, and use T.gemm.": "gemm_sp wgmma_gemm_sp *Sparse*",
+    "Use T.Kernel and T.Pipelined: the compiler forms clusters where they help.": "ClusterKernel *cluster* clc_*",
+    "Blackwell's instructions are not supported. Use T.alloc_fragment and T.gemm.": (
+        "*tcgen05* TCGEN05* *_tmem *blockscaled* *umma* tma_gather4* tma_scatter4 is_f8f6f4_family"
+    ),
+    "Use T.copy or T.tma_copy, which make their own descriptors and count their own bytes.": (
+        "create_tma_descriptor tma_load* *expect_tx ptx_cp_async_bulk"
+    ),
+    "Use T.alloc_barrier, T.barrier_arrive and T.barrier_wait.": "ptx_*barrier* create_barriers",
+    "Use T.gemm or T.wgmma_gemm, which pick the instructions and make their descriptors.": (
+        "*descriptor* *Descriptor* alloc_wgmma_desc ptx_mma* ptx_wgmma* *mma_sync *_matrix_sync tvm_fill_fragment "
+        "*IntrinEmitter* mma_* wgmma_mma *mfma* *wmma* get_ldmatrix_offset get_mma_micro_size validate_gemm_ab_dtypes"
+    ),
+    "Use tl_core.layout.make_swizzled_layout.": "get_swizzle_layout make_mma_swizzle_layout",
+    "Load or store a short slice, as in `A[i : i + 4]`, which makes a wide access.": "ldg* stg* lds* sts*",
+    "Use T.Persistent.": "*TileScheduler",
+    "Use T.Pipelined, which is specialised by the compiler, or T.ws with barriers.": (
+        "WS* ws_op annotate_ws_* WarpSpecializeFrame"
+    ),
+    "Leave the reducer's layout to the compiler.": "PartialFragment",
+    "Use T.access_ptr, and T.make_tensor for another dtype.": "tvm_access_ptr type_annotation handle_add_byte_offset",
+    "Copy the tensor to the GPU, and pass that.": "annotate_host_mapped_buffers",
+    "Put the source in T.Kernel's prelude, and use T.call_extern.": "CUDASourceCodeKernel call_kernel call_llvm_*",
+    "The dtypes of 8 bits and fewer are float8_e4m3fn, float8_e5m2, float8_e8m0fnu, their fnuz forms, int4, uint4 "
+    "and float4_e2m1fn.": "float6_* float8_e3m4* float8_e4m3b11* *_unpacked* is_float4*",
+    "Use T.Kernel, T.get_block_binding and T.get_thread_binding.": "launch_thread env_thread",
+    "Use Python's own statement.": "While Let ret func_ret",
+    "Use T.Shuffle.": "vectorcombine vectorhigh vectorlow",
+    "It builds or inspects TVM's own IR. Write the program with the rest of the language.": (
+        "Any AnyDType Call CallEffectKind CommReducer IterVar JITFunc ProducerLoad Ptr Range Reduce TVMBackend* "
+        "anylist_* arg axis block_name_suffix_context buffer_decl buffer_var call_*packed* *_profile_intrinsic "
+        "get_active_lane_mask *_let_value get_tvm_dtype index_map init isnullptr iter_var llvm_* lookup_param "
+        "q_multiply_shift* target tvm_* undef void vscale where"
+    ),
 }
-"""By the start of the name."""
+"""What to use instead, and the patterns of the names that it is for."""
 
 
 def explain(name: str, known: Iterable[str]) -> str:
-    for start, advice in _INSTEAD.items():
-        if name.startswith(start):
+    for advice, patterns in _INSTEAD.items():
+        if any(fnmatchcase(name, pattern) for pattern in patterns.split()):
             return f"T.{name} is part of TileLang, but not of tl-core. {advice}"
     near = difflib.get_close_matches(name, list(known), n=3, cutoff=0.5)
     return f"T.{name} does not exist." + (f" The nearest are {', '.join(f'T.{n}' for n in near)}." if near else "")

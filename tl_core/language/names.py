@@ -16,8 +16,9 @@ from tvm.ir import Span
 from tl_core.errors import CompileError
 from tl_core.language.builder import Block, fault, in_function
 from tl_core.language.expressions import HELPERS
-from tl_core.language.tiles import Tile, Variable
-from tl_core.language.values import Value
+from tl_core.language.tiles import Variable
+from tl_core.language.values import Lanes, Value
+from tl_core.language.vector_tiles import VectorTile
 
 _USE_A_VARIABLE = "For a value that changes, write `{} = T.alloc_var(dtype)` before the block, and assign to that."
 
@@ -39,7 +40,11 @@ Bindings = dict[str, Binding]
 def _on_device(value: Any) -> bool:
     if isinstance(value, dict):
         value = list(value.values())
-    return any(map(_on_device, value)) if isinstance(value, list | tuple) else isinstance(value, Value | Tile)
+    return (
+        any(map(_on_device, value))
+        if isinstance(value, list | tuple)
+        else isinstance(value, Value | Lanes | VectorTile)
+    )
 
 
 def _same(a: Any, b: Any) -> bool:

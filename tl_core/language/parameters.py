@@ -12,9 +12,10 @@ from tl_core.ir.dtypes import dtype_of, is_float, is_integer
 from tl_core.ir.nodes import Scope
 from tl_core.language.builder import fault, in_function
 from tl_core.language.dtypes import dtype_name, is_dtype
-from tl_core.language.integers import Size
+from tl_core.language.integers import Size, product
 from tl_core.language.tiles import Buffer, shape_text, sizes
 from tl_core.language.values import Value, index, is_symbol, symbol
+from tl_core.language.vector_tiles import VectorTile, in_scalars, of_vectors, scalars_of
 
 _FROM_ARGUMENTS = "Make it of Python ints, T.dynamic sizes and integer parameters, with // or T.ceildiv to divide."
 
@@ -57,6 +58,8 @@ class TensorType:
     shape: tuple[Any, ...] | None
     dtype: str | None
     strides: tuple[Any, ...] = ()
+    lanes: int = 1
+    """Of a vector dtype. The shape and dtype are then those of the scalars, which is what the caller passes."""
 
     def __or__(self, other: Any) -> "TensorType":  # `T.Tensor(...) | None` marks an optional tensor
         return self
@@ -81,16 +84,27 @@ class _Annotation:
     """Takes its arguments in round or square brackets."""
 
     def __call__(
-        self, shape: Any, dtype: Any = "float32", strides: Any = None, scope: Any = None, data: Any = None
+        self, shape: Any, dtype: Any = "float32", data: Any = None, scope: Any = None, *, strides: Any = None
     ) -> Any:
+        """With `data`, a tensor at that address."""
+        if isinstance(data, tuple | list):  # as in T.Tensor[shape, dtype, strides]
+            data, strides = None, data
         if data is not None:
-            from tl_core.language.pointers import make_tensor  # which also serves pointer parameters
-
-            return make_tensor(data, shape, dtype, strides)
+            return self.from_ptr(data, shape, dtype, strides)
         axes, steps = _axes(shape, "a size"), () if strides is None else _axes(strides, "a stride")
         if strides is not None and len(steps) != len(axes):
             raise fault(f"the shape {shape_text(axes)} has {len(axes)} axes, but there are {len(steps)} strides")
-        return TensorType(axes, None if dtype is None or dtype is Any else dtype_name(dtype), steps)
+        if dtype is None or dtype is Any:
+            return TensorType(axes, None, steps)
+        scalars, name, lanes = in_scalars(axes, element_dtype(dtype))
+        if lanes > 1 and steps:
+            raise fault("a tensor of vectors cannot have strides", "Declare it with the scalar dtype, and T.view it.")
+        return TensorType(tuple(scalars), name, steps, lanes)
+
+    def from_ptr(self, pointer_var: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Any:
+        from tl_core.language.pointers import make_tensor  # which also serves pointer parameters
+
+        return make_tensor(pointer_var, shape, dtype, strides)
 
     def __getitem__(self, key: Any) -> Any:
         whole_shape = not isinstance(key, tuple) or all(isinstance(size, Integral | Value) for size in key)
@@ -101,11 +115,35 @@ class _Annotation:
 
 
 class _Strided(_Annotation):
-    def __call__(self, shape: Any, strides: Any, dtype: Any = "float32", scope: Any = None) -> Any:  # type: ignore[override]
-        return super().__call__(shape, dtype, strides)
+    def __call__(  # type: ignore[override]
+        self, shape: Any, strides: Any, dtype: Any = "float32", scope: Any = None, *, data: Any = None
+    ) -> Any:
+        return super().__call__(shape, dtype, data, strides=strides)
 
 
-Tensor, StridedTensor = _Annotation(), _Strided()
+class _Buffer(_Annotation):
+    """TVM's form. Its alignments are promises that the launcher has no need of."""
+
+    def __call__(  # type: ignore[override]
+        self,
+        shape: Any,
+        dtype: Any = "float32",
+        data: Any = None,
+        strides: Any = None,
+        elem_offset: Any = None,
+        scope: Any = None,
+        align: Any = None,
+        offset_factor: Any = None,
+    ) -> Any:
+        if elem_offset is not None and data is None:
+            raise fault("elem_offset needs `data`", "For a parameter, pass a slice of the tensor instead.")
+        if elem_offset is not None:
+            count = product(sizes(shape)) if strides is None else 2**40
+            data = self.from_ptr(data, [elem_offset + count], dtype).access_ptr(offset=elem_offset)
+        return super().__call__(shape, dtype, data, strides=strides)
+
+
+Tensor, StridedTensor, ScopedBuffer = _Annotation(), _Strided(), _Buffer()
 
 
 class Ref:
@@ -115,21 +153,29 @@ class Ref:
         return cls
 
 
-class ptr:
-    """Annotates a parameter that `T.make_tensor` gives its shape and dtype."""
+class PointerParameter:
+    """`T.ptr` annotates a parameter that `T.make_tensor` gives its shape and dtype."""
 
     def __init__(self, dtype: Any = None, storage_scope: str = "global") -> None:
         self.name = ""
         self.tensor: Buffer | None = None
 
 
-def parameter(name: str, annotation: Any) -> Buffer | Value | ptr:
+ptr = PointerParameter
+
+
+def element_dtype(given: Any) -> Any:
+    """A table of `T.ptr` holds addresses."""
+    return "int64" if given is ptr else given
+
+
+def parameter(name: str, annotation: Any) -> Buffer | VectorTile | Value | ptr:
     """What the body sees of a parameter."""
     if isinstance(annotation, _Annotation):
         annotation = TensorType(None, None)
     if isinstance(annotation, TensorType):
-        return annotation.buffer(name)
-    if annotation is ptr or isinstance(annotation, ptr):
+        return of_vectors(annotation.buffer(name), annotation.lanes)
+    if annotation is ptr or annotation == "handle" or isinstance(annotation, ptr):
         pointer = ptr()
         pointer.name = name
         return pointer
@@ -143,7 +189,8 @@ def parameter(name: str, annotation: Any) -> Buffer | Value | ptr:
     )
 
 
-def variable_of(given: Buffer | Value | ptr) -> Var:
+def variable_of(given: Buffer | VectorTile | Value | ptr) -> Var:
+    given = scalars_of(given)
     if isinstance(given, ptr):
         if given.tensor is None:
             raise fault(f"the pointer {given.name} is never given a shape", "Pass it to T.make_tensor.")

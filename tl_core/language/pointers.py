@@ -7,13 +7,17 @@ from typing import Any
 from tvm.ir import TensorRegion
 
 from tl_core.ir import nodes
-from tl_core.language.builder import choice, fault, in_function
-from tl_core.language.dtypes import dtype_name
+from tl_core.ir.addresses import ADDRESS_SPACE
+from tl_core.ir.dtypes import itemsize, stored_as
+from tl_core.ir.nodes import Scope
+from tl_core.language.builder import choice, fault, in_function, in_kernel
+from tl_core.language.dtypes import DType
 from tl_core.language.integers import Size, ravel, unravel
-from tl_core.language.parameters import Tensor, ptr
-from tl_core.language.tiles import Element, Slice, Tile, Variable, sizes
-from tl_core.language.values import index, to_ir
-from tl_core.language.views import View, recounted
+from tl_core.language.parameters import PointerParameter, Tensor, element_dtype
+from tl_core.language.tiles import Buffer, Element, Slice, Tile, Variable, sizes
+from tl_core.language.values import Value, as_value, convert, index, named, static_int, to_ir
+from tl_core.language.vector_tiles import in_scalars, of_vectors, scalars_of
+from tl_core.language.views import recounted, steps_in_scalars, viewed
 
 _ACCESS = {"r": "r", "w": "u", "rw": "u"}  # a write through a pointer may be partial, so the rest stays live
 
@@ -44,6 +48,7 @@ def pointer_to(given: Any, what: str) -> Pointer:
     """The address of an element, or of a tile's first."""
     if isinstance(given, Pointer):
         return given
+    given = scalars_of(given)
     if isinstance(given, Element | Variable):
         tile, indices = given.tile, given.indices
     elif isinstance(given, Tile):
@@ -57,27 +62,48 @@ def address_of(obj: Any) -> Pointer:
     return pointer_to(obj, "T.address_of")
 
 
-def access_ptr(base: Any, access_type: Any = "r", *extents: Any, offset: Any = 0, extent: Any = None) -> Pointer:
-    """An address, with what will be done through it: "r", "w" or "rw"."""
+def access_ptr(
+    base: Any, access_type: Any = "r", *extents: Any, offset: Any = 0, extent: Any = None, ignore_last_ndim: int = 0
+) -> Pointer:
+    """An address, with what will be done through it: "r", "w" or "rw". The last axes may be taken from 0."""
     mode = {1: "r", 2: "w", 3: "rw"}.get(access_type, access_type)
     start = pointer_to(base, "T.access_ptr")
-    return Pointer(start.tile, start.indices, _ACCESS[choice("the access type", mode, _ACCESS)]) + offset
+    kept = len(start.indices) - static_int(ignore_last_ndim, "ignore_last_ndim", 0, len(start.indices))
+    indices = [*start.indices[:kept], *[0] * (len(start.indices) - kept)]
+    return Pointer(start.tile, indices, _ACCESS[choice("the access type", mode, _ACCESS)]) + offset
 
 
-def make_tensor(pointer: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Tile:
-    """A tensor at an address: of a `T.ptr` parameter, or within another buffer."""
+def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Any:
+    """A tensor at an address: of a `T.ptr` parameter, within another buffer, or in global memory by an integer."""
     builder = in_function("T.make_tensor")
-    if isinstance(pointer, ptr) and pointer.tensor is None:
-        pointer.tensor = Tensor(shape, dtype, strides).buffer(pointer.name)
-        return pointer.tensor
-    if isinstance(pointer, ptr):
-        pointer = pointer.tensor
-    if not isinstance(pointer, Pointer | Tile):
-        raise fault(
-            f"T.make_tensor needs a T.ptr parameter or a T.address_of, not {pointer!r}",
-            "An address held in an integer cannot be checked. Pass one tensor and a table of offsets into it.",
-        )
-    start, name = pointer_to(pointer, "T.make_tensor"), dtype_name(dtype)
-    offset = recounted(ravel(start.indices, start.tile.shape), start.tile.type, name)
-    steps = () if strides is None else sizes(strides, "a stride")
-    return View(builder.take_name(start.tile.name), start.tile, sizes(shape), name, offset, steps)
+    if isinstance(ptr, PointerParameter) and ptr.tensor is None:
+        ptr.tensor = Tensor(shape, dtype, strides=strides).buffer(ptr.name)
+        return of_vectors(ptr.tensor, DType(dtype).lanes)
+    scalars, name, lanes = in_scalars(sizes(shape), element_dtype(dtype))
+    if isinstance(ptr, Value):
+        parent, offset = _at_address(ptr, name)
+    else:
+        start = pointer_to(ptr.tensor if isinstance(ptr, PointerParameter) else ptr, "T.make_tensor")
+        parent, offset = start.tile, recounted(ravel(start.indices, start.tile.shape), start.tile.type, name)
+    steps = steps_in_scalars(strides, len(scalars), lanes)
+    return of_vectors(viewed(builder.take_name(parent.name), parent, scalars, name, offset, steps), lanes)
+
+
+def make_tensor_from_addr(
+    addr: Any, shape: Any, dtype: Any = "float32", strides: Any = None, storage_scope: str = "global"
+) -> Any:
+    choice("the scope of an address", storage_scope, ("global",))
+    return make_tensor(addr, shape, dtype, strides)
+
+
+def _at_address(address: Value, dtype: str) -> tuple[Tile, Size]:
+    """All of global memory as one tensor, and the element of it that lies at an address."""
+    builder = in_kernel("a tensor at an address")
+    if address.type not in ("int64", "uint64"):
+        raise fault(f"an address is an int64 or a uint64, not {address.type}", "Declare its table with T.ptr.")
+    assert builder.launch is not None
+    builder.launch.settings["addresses"], stored = True, stored_as(dtype)
+    if stored not in builder.address_spaces:
+        builder.address_spaces[stored] = Buffer(ADDRESS_SPACE, [2**60 // itemsize(stored)], stored, Scope.GLOBAL)
+    offset = recounted(convert(address, "int64"), "uint8", dtype)
+    return builder.address_spaces[stored], named(as_value(offset), "start")

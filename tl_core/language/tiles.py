@@ -1,19 +1,21 @@
 """Memory as programs see it: buffers, slices of them, their elements, and mutable variables."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from tvm import tirx
+from tvm import ir, tirx
 from tvm.ir import TensorRegion, Var
 
 from tl_core.ir import nodes
 from tl_core.ir.dtypes import PACKED
 from tl_core.ir.nodes import Scope
 from tl_core.language import limits
-from tl_core.language.builder import fault, in_kernel
+from tl_core.language.builder import Builder, Kind, Moment, fault, in_kernel, tracing
 from tl_core.language.dtypes import DType
-from tl_core.language.integers import Size, settled
-from tl_core.language.values import LEAF, Value, convert, index, size_over, to_ir
+from tl_core.language.integers import Size, is_negative, settled, within
+from tl_core.language.values import LEAF, Lanes, Value, convert, from_ir, index, select, size_over, to_ir
+from tl_core.language.vectors import Lanewise, Ramp, each_lane, spread
 
 
 def shape_text(shape: Sequence[Any]) -> str:
@@ -31,8 +33,8 @@ def sizes(shape: Any, what: str = "a size") -> tuple[Size, ...]:
     return found
 
 
-class Tile:
-    """An array of elements in one scope."""
+class Tile(Lanewise):
+    """An array of elements in one scope. A short slice along one axis is also a vector of their values."""
 
     name: str
     shape: tuple[Size, ...]
@@ -65,6 +67,19 @@ class Tile:
         """The tile as a region of a buffer; None for a view, which is not one."""
         return None
 
+    def safe_value(self) -> Value | None:
+        """What `T.annotate_safe_value` says that a load outside the tensor gives."""
+        builder = tracing()
+        return builder.launch.safe_values.get(self.base) if builder and builder.launch else None
+
+    def or_safe_value(self, value: Value, inside: Callable[[], list[Value]], default: Value | None) -> Value:
+        """`value` where the conditions hold. With no safe value and no default, the passes guard the load."""
+        safe = self.safe_value()
+        outside = default if safe is None else safe
+        if outside is None or not (conditions := inside()):
+            return value
+        return select(from_ir(nodes.all_of(map(to_ir, conditions))), value, convert(outside, self.type))
+
     def access_ptr(self, access: Any = "rw", offset: Any = 0, extent: Any = None) -> Any:
         from tl_core.language.pointers import access_ptr  # pointers are made of tiles
 
@@ -74,12 +89,14 @@ class Tile:
     def data(self) -> Any:
         return self.access_ptr()
 
-    def __getitem__(self, key: Any) -> "Element | Slice":
-        starts, extents = self._box(key)
+    def __getitem__(self, key: Any) -> Any:
+        keys = _as_slices(key)
+        if any(isinstance(item, Lanes) for item in keys):
+            return each_lane(lambda *at: self[at], *keys)
+        starts, extents = self._box(keys)
         return Element(self, starts) if all(extent is None for extent in extents) else self.part(starts, extents)
 
-    def _box(self, key: Any) -> tuple[list[Size], list[Size | None]]:
-        keys = list(key) if isinstance(key, tuple | list) else [key]
+    def _box(self, keys: list[Any]) -> tuple[list[Size], list[Size | None]]:
         dots = [position for position, item in enumerate(keys) if item is ...]
         if dots:
             keys[dots[0] : dots[0] + 1] = [slice(None)] * (self.ndim - len(keys) + 1)
@@ -95,7 +112,8 @@ class Tile:
             return size + found if isinstance(found, int) and found < 0 else found
 
         if not isinstance(key, slice):
-            return position(key), None
+            found = index(key)
+            return size + found if is_negative(found) else found, None
         if key.step is not None and not (isinstance(key.step, int) and key.step == 1):
             raise fault(
                 f"a slice of {self.name} cannot have a step, and this one has {key.step!r}",
@@ -112,13 +130,22 @@ class Tile:
         return Slice(self, list(starts), list(extents))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        starts, extents = self._box(key)
-        if any(extent is not None for extent in extents):
+        keys = _as_slices(key)
+        if any(isinstance(item, Lanes) for item in keys):
+            places = [*zip(*(spread(item, _lane_count(keys)) for item in keys))]
+            for at, lane in zip(places, spread(value, len(places)), strict=True):
+                self[at] = lane
+            return
+        starts, extents = self._box(keys)
+        if all(extent is None for extent in extents):
+            self.write(starts, _only_lane(value, self) if isinstance(value, Lanes) else value)
+        elif (part := self.part(starts, extents)).is_vector:
+            part.assign(value)
+        else:
             raise fault(
-                f"an assignment sets one element, but this is a slice of {self!r}",
+                f"an assignment sets one element or a vector, but this is a larger slice of {self!r}",
                 "Give an index for each axis, or use T.copy or T.fill.",
             )
-        self.write(starts, value)
 
     def __len__(self) -> int:
         return self.shape[0].__index__()
@@ -129,11 +156,34 @@ class Tile:
     def _not_a_number(self, *_: Any) -> NoReturn:
         raise fault(f"{self!r} is a tile, and operators take single values", "Index it, in a T.Parallel loop.")
 
-    __bool__ = __neg__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _not_a_number
-    __truediv__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = _not_a_number
+    __bool__ = _not_a_number
+
+    def lanes(self) -> Sequence[Value]:
+        self._not_a_number()
 
     def __repr__(self) -> str:
         return f"{self.name} (shape {shape_text(self.shape)})"
+
+
+def _as_slices(key: Any) -> list[Any]:
+    """The parts of a subscript. A ramp of neighbours is a slice, unless other parts are vectors too."""
+    keys = list(key) if isinstance(key, tuple | list) else [key]
+    vectors = [axis for axis, item in enumerate(keys) if isinstance(item, Lanes)]
+    if len(vectors) == 1 and isinstance(ramp := keys[vectors[0]], Ramp) and isinstance(ramp.stride, int):
+        if ramp.stride == 1 and not is_negative(ramp.base):
+            keys[vectors[0]] = slice(ramp.base, ramp.base + len(ramp.lanes()))
+    return keys
+
+
+def _lane_count(keys: list[Any]) -> int:
+    return max(len(item.lanes()) for item in keys if isinstance(item, Lanes))
+
+
+def _only_lane(vector: Lanes, tile: Tile) -> Value:
+    lanes = vector.lanes()
+    if len(lanes) != 1:
+        raise fault(f"one element of {tile.name} cannot hold {len(lanes)} lanes", "Assign to a slice of that length.")
+    return lanes[0]
 
 
 class Buffer(Tile):
@@ -153,7 +203,8 @@ class Buffer(Tile):
     def read(self, indices: Sequence[Size]) -> Value:
         builder = in_kernel(f"reading {self.name}")
         load = nodes.load(self.var, [to_ir(position) for position in indices])
-        return Value(load, builder.now(), size_over([position for position in indices if isinstance(position, Value)]))
+        value = Value(load, builder.now(), size_over([position for position in indices if isinstance(position, Value)]))
+        return self.or_safe_value(value, lambda: [t for pair in zip(indices, self.shape) for t in within(*pair)], None)
 
     def write(self, indices: Sequence[Size], value: Any) -> None:
         builder = in_kernel(f"writing {self.name}")
@@ -163,8 +214,8 @@ class Buffer(Tile):
     def locate(self, indices: Sequence[Size]) -> tuple[list[Size], list[Value]]:
         return list(indices), []
 
-    def region(self) -> TensorRegion:
-        return nodes.whole(self.var)
+    def region(self) -> TensorRegion | None:
+        return None if self.safe_value() is not None else nodes.whole(self.var)
 
     def on_fill(self) -> None:
         """Told of each `T.fill`."""
@@ -177,6 +228,39 @@ class Slice(Tile):
         self.parent, self.starts, self.extents = parent, starts, extents
         self.name, self.type, self.base = parent.name, parent.type, parent.base
         self.shape = tuple(extent for extent in extents if extent is not None)
+        builder = tracing()
+        self._moment = builder.now() if builder and builder.launch and self.is_vector else None
+        self._lanes: Sequence[Value] | None = None
+
+    @property
+    def is_vector(self) -> bool:
+        return self.ndim == 1 and isinstance(self.shape[0], int) and 1 <= self.shape[0] <= limits.LANES
+
+    def lanes(self) -> Sequence[Value]:
+        """The values that the elements had when Python evaluated the slice."""
+        if self._moment is None:
+            self._not_a_number()
+        if self._lanes is None:
+            with _at(self._moment) as builder:
+                held = self
+                if self.scope() != Scope.LOCAL:
+                    held = allocate(f"{self.name}_lanes", self.shape, self.type, Scope.LOCAL)
+                    _move(builder, self, held)
+                loads = [held.read([lane]).expr for lane in range(len(self))]
+                self._lanes = [Value(builder.bind(f"{self.name}_lane", load)) for load in loads]
+        return self._lanes
+
+    def assign(self, value: Any) -> None:
+        """Stores a vector, or one number in each element."""
+        lanes = [convert(lane, self.type) for lane in spread(value, len(self))]
+        if len(lanes) != len(self):
+            raise fault(f"{self!r} cannot hold {len(lanes)} lanes", "Assign to a slice of that length.")
+        direct = self.scope() == Scope.LOCAL
+        held = self if direct else allocate(f"{self.name}_lanes", self.shape, self.type, Scope.LOCAL)
+        for position, lane in enumerate(lanes):
+            held.write([position], lane)
+        if not direct:
+            _move(in_kernel("a vector"), held, self)
 
     @property
     def full_shape(self) -> tuple[Size, ...]:
@@ -201,9 +285,27 @@ class Slice(Tile):
         return self.parent.locate(self.in_parent(indices))
 
     def region(self) -> TensorRegion | None:
-        if not isinstance(self.parent, Buffer):
+        if not isinstance(self.parent, Buffer) or self.safe_value() is not None:
             return None
         return nodes.region(self.base.var, [*map(to_ir, self.starts)], [*map(to_ir, self.full_shape)])
+
+
+@contextmanager
+def _at(moment: Moment) -> Iterator[Builder]:
+    """The statements emitted inside run at an earlier moment."""
+    builder = in_kernel("a vector")
+    with builder.block(Kind.BRANCH) as block:
+        yield builder
+    moment.binds += block.statements()
+
+
+def _move(builder: Builder, source: Tile, destination: Tile) -> None:
+    """Copies a vector in a loop, of which the passes make wide accesses."""
+    lane = ir.Var("lane", "int32")
+    builder.extents[lane] = nodes.expr(len(source))
+    with builder.block(Kind.LOOP, len(source)) as block:
+        destination.write([Value(lane)], source.read([Value(lane)]))
+    builder.emit(nodes.loop(lane, len(source), block.body(), tirx.ForKind.VECTORIZED, builder.span))
 
 
 class Element(Value):
@@ -216,6 +318,10 @@ class Element(Value):
 
     def __repr__(self) -> str:
         return self.name or f"an element of {self.tile.name}"
+
+    @property
+    def buffer(self) -> Tile:
+        return self.tile
 
 
 class Variable(Value):

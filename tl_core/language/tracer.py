@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from tvm import tirx
+from tvm.ir import Expr, PrimType
 
 from tl_core.errors import ArgumentError, CompileError, PluginError
 from tl_core.ir import nodes
@@ -20,7 +21,9 @@ from tl_core.language.expressions import compiled
 from tl_core.language.names import Names
 from tl_core.language.source import compiled_statement, definition
 from tl_core.language.tiles import Element, Tile, Variable
-from tl_core.language.values import Value, logical_not, named, to_ir, truth
+from tl_core.language.values import Value, as_value, logical_not, named, to_ir, truth
+from tl_core.language.vector_tiles import VectorTile
+from tl_core.language.vectors import Vector
 
 # fmt: off
 _IN_PLACE = {
@@ -193,7 +196,7 @@ class Tracer:
     def _assign(self, target: ast.expr, value: Any, stores: bool = True) -> None:
         if isinstance(target, ast.Name):
             old = self.names.peek(target.id)
-            if stores and isinstance(old, Variable) and not isinstance(value, Variable | Tile):
+            if stores and isinstance(old, Variable) and not isinstance(value, Variable | Tile | VectorTile):
                 old.assign(value)
             else:
                 self.bind(target.id, value)
@@ -215,7 +218,13 @@ class Tracer:
                 self._assign(part, item, stores)
 
     def bind(self, name: str, value: Any) -> None:
-        if isinstance(value, Element):
+        if isinstance(value, Expr) and isinstance(value.ty, PrimType):  # from one of TVM's own functions
+            value = as_value(value)
+        if isinstance(value, loops.Loop) and value.index is not None:
+            value = value.index
+        if type(value) is Vector and self.builder.launch is not None:
+            value = Vector(named(lane, name) for lane in value.lanes())
+        elif isinstance(value, Element):
             value.name = value.name or name  # it is loaded here if it is ever used as a value
         elif isinstance(value, Value) and not isinstance(value, Variable) and self.builder.launch is not None:
             value = named(value, name)
@@ -226,7 +235,7 @@ class Tracer:
         if isinstance(old, Variable):
             old.assign(value)
             return
-        if not isinstance(owner, Tile | Variable):
+        if not isinstance(owner, Tile | VectorTile | Variable):
             if isinstance(owner, Value):
                 raise fault(f"{owner!r} is one value, and cannot be indexed", "Allocate it with T.alloc_local.")
             self._check_unconditional(target, is_array=hasattr(owner, "__dlpack__"))

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
+from tvm_ffi import ObjectConvertible
 
 from tl_core.ir import nodes, ops
 from tl_core.ir.dtypes import bits, dtype_of, is_float, is_integer, is_unsigned
 from tl_core.ir.text import to_text
-from tl_core.language import limits, promotion
+from tl_core.language import foreign, limits, promotion
 from tl_core.language.builder import Moment, fault, in_kernel, tracing
 from tl_core.language.dtypes import DType, dtype_name
 from tl_core.language.promotion import Number, Use
@@ -20,9 +21,18 @@ from tl_core.language.promotion import Number, Use
 _dtype = cache(DType)
 
 
+class Lanes:
+    """Several device values, which operators treat one by one. See `vectors`."""
+
+    __array_ufunc__ = None
+
+    def lanes(self) -> Sequence["Value"]:
+        raise NotImplementedError
+
+
 def _operator(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     """The method for an operator, and its reflection."""
-    return function, lambda a, b: function(b, a)
+    return lambda a, b: NotImplemented if isinstance(b, Lanes) else function(a, b), lambda a, b: function(b, a)
 
 
 def _node(node: type) -> tuple[Any, Any]:
@@ -59,6 +69,14 @@ class Value:
             self.moment.binds.append(tirx.Bind(var, self._expr, self.moment.span))
             self._expr, self.moment, self.size = var, None, LEAF
         return self._expr
+
+    @property
+    def ty(self) -> ir.Type:
+        """With the method below, this lets TVM's own functions take the value."""
+        return self.expr.ty
+
+    def __tvm_ffi_object__(self) -> Expr:
+        return self.expr
 
     def current(self) -> "Value":
         """What an operation reads. A mutable variable gives its present value."""
@@ -137,7 +155,11 @@ def operand(given: Any) -> Operand:
     if isinstance(given, bool | int | float):
         return given
     if isinstance(given, Expr) and isinstance(given.ty, ir.PrimType):
-        return from_ir(given)
+        return from_ir(foreign.adopted(given))
+    if isinstance(given, ObjectConvertible):  # what TVM's `==` and `!=` give
+        return operand(given.asobject())
+    if isinstance(given, Lanes) and not hasattr(given, "shape") and len(given.lanes()) == 1:
+        return given.lanes()[0]
     hint = "Index it to get one element, in a T.Parallel loop for all." if hasattr(given, "shape") else None
     if given is None:
         hint = "A call with no result was used as a value. An atomic has one only with return_prev=True."
@@ -170,7 +192,7 @@ def derived(expr: Expr, *sources: Value, dtype: str = "") -> Value:
 def constant(given: Any) -> Number | None:
     """The number, if it is known while tracing."""
     if not isinstance(given, Value):
-        return given
+        return given.value if isinstance(given, tirx.IntImm | tirx.FloatImm) else given
     return given._expr.value if isinstance(given._expr, tirx.IntImm | tirx.FloatImm) else None
 
 
@@ -225,7 +247,7 @@ def to_ir(given: Any) -> Expr:
 
 def truth(given: Any) -> Value | bool:
     """`given` as a condition."""
-    if not isinstance(given, Value | Expr):
+    if not isinstance(given, Value | Expr | ObjectConvertible):
         return bool(given)
     value = as_value(given)
     if (known := constant(value)) is not None:

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tl_core.ir import nodes
-from tl_core.ir.dtypes import bits
+from tl_core.ir import nodes, ops
+from tl_core.ir.dtypes import bits, with_lanes
 from tl_core.ir.nodes import Scope
-from tl_core.language.builder import fault, in_function
+from tl_core.language.builder import fault, in_function, in_kernel
 from tl_core.language.control import only_if
-from tl_core.language.dtypes import dtype_name
 from tl_core.language.integers import Size, product, ravel, same_size, settled, unravel, within
 from tl_core.language.tiles import Buffer, Tile, as_tile, shape_text, sizes
-from tl_core.language.values import Value, convert, from_ir, named, reinterpreted, select, to_ir
+from tl_core.language.values import Value, convert, named, reinterpreted, to_ir
+from tl_core.language.vector_tiles import in_scalars, of_vectors, scalars_of
 
 
 class View(Tile):
@@ -74,15 +74,13 @@ class View(Tile):
             flat, ratio = self._flat(indices), own // theirs
             parts = [convert(self._word(flat * ratio + part), wide) << part * theirs for part in range(ratio)]
             value = convert(sum(parts[1:], parts[0]), f"uint{own}")
-        value, conditions = reinterpreted(value, self.type), self._inside(indices)
-        if not conditions:
-            return value
-        return select(from_ir(nodes.all_of(map(to_ir, conditions))), value, convert(0, self.type))
+        return self.or_safe_value(reinterpreted(value, self.type), lambda: self._inside(indices), convert(0, self.type))
 
     def write(self, indices: Sequence[Size], value: Any) -> None:
         own, theirs, parent = bits(self.type), bits(self.parent.type), self.parent
         stored, wide = convert(value, self.type), f"uint{max(own, theirs, 32)}"
-        if own < theirs and self.scope() != Scope.LOCAL:
+        in_place = own < theirs and self.scope() != Scope.LOCAL
+        if in_place and (own < 8 or self.scope() == Scope.FRAGMENT):
             raise fault(
                 f"storing {self.type} into {self.scope()} memory of {parent.type} would race with its neighbours",
                 f"Allocate it as {self.type} and view that as {parent.type}, or store whole {parent.type} values.",
@@ -95,6 +93,9 @@ class View(Tile):
             if own == theirs:
                 parent.write(self._in_parent(indices), reinterpreted(stored, parent.type))
                 return
+            if in_place:
+                self._write_part(self._flat(indices), stored)
+                return
             flat, pattern = self._flat(indices), named(convert(reinterpreted(stored, f"uint{own}"), wide), "pattern")
             if own > theirs:
                 for part in range(own // theirs):
@@ -102,6 +103,14 @@ class View(Tile):
             else:
                 word, place = flat // (theirs // own), flat % (theirs // own) * own
                 put(word, convert(self._word(word), wide) & ~(convert(2**own - 1, wide) << place) | pattern << place)
+
+    def _write_part(self, flat: Size, value: Value) -> None:
+        """Stores into some bytes of a wider element, and leaves the others to whoever may be storing there."""
+        builder, ratio = in_kernel(f"writing {self.name}"), bits(self.parent.type) // bits(self.type)
+        position, conditions = self.parent.locate(unravel(flat // ratio, self.parent.shape))
+        with only_if(*conditions):
+            element, part = nodes.region(self.base.var, [*map(to_ir, position)]), convert(flat % ratio, "int32")
+            builder.emit(ops.STORE_PART.stmt(element, part.expr, value.expr, span=builder.span))
 
 
 def recounted(count: Size, dtype: str, other: str) -> Size:
@@ -115,27 +124,54 @@ def _surplus(a: Tile, b: Tile) -> Size:
     return settled(recounted(product(a.shape), a.type, unit) - recounted(product(b.shape), b.type, unit))
 
 
-def view(src: Any, shape: Any = None, dtype: Any = None) -> Tile:
-    """The same memory, in row-major order, as another shape or dtype."""
-    parent = as_tile(src, "the source of a view")
-    name = parent.type if dtype is None else dtype_name(dtype)
+def viewed(name: str, parent: Tile, shape: Sequence[Size], dtype: str, offset: Size, strides: Sequence[Size]) -> Tile:
+    """The tile that starts `offset` of its own elements into `parent`.
+
+    A view of a view that only reshapes is one of the memory beneath. A view that changes nothing is its source.
+    """
+    if isinstance(parent, View) and not parent.steps and same_size(parent.offset, 0):
+        if same_size(_surplus(parent, parent.parent), 0):
+            parent = parent.parent
+    same_shape = len(shape) == parent.ndim and all(map(same_size, shape, parent.shape))
+    if dtype == parent.type and same_shape and same_size(offset, 0) and not strides:
+        return parent
+    return View(name, parent, shape, dtype, offset, strides)
+
+
+def view(src: Any, shape: Any = None, dtype: Any = None, strides: Any = None) -> Any:
+    """The same memory, as another shape or dtype: in row-major order, or by `strides`."""
+    parent = as_tile(scalars_of(src), "the source of a view")
+    _, name, lanes = in_scalars((), src.dtype if dtype is None else dtype)
     if shape is None and parent.shape:
-        shape = [*parent.shape[:-1], recounted(parent.shape[-1], parent.type, name)]
+        shape = [*parent.shape[:-1], recounted(parent.shape[-1], parent.type, name) // lanes]
     listed = list(shape or ()) if isinstance(shape, tuple | list | None) else [shape]
     free = [axis for axis, size in enumerate(listed) if isinstance(size, int) and size == -1]
     if len(free) == 1:
         listed[free[0]] = 1
-        listed[free[0]] = recounted(product(parent.shape), parent.type, name) // product(listed)
-    result = View(in_function("a view").take_name(parent.name), parent, sizes(listed), name)
+        listed[free[0]] = recounted(product(parent.shape), parent.type, name) // (product(listed) * lanes)
+    scalars = in_scalars(sizes(listed), with_lanes(name, lanes))[0]
+    steps = steps_in_scalars(strides, len(scalars), lanes)
+    result = viewed(in_function("a view").take_name(parent.name), parent, scalars, name, 0, steps)
     surplus = _surplus(result, parent)
     if isinstance(surplus, int) and surplus:
         raise fault(
-            f"{parent!r} of {parent.type} cannot be viewed as {shape_text(result.shape)} of {name}",
+            f"{parent!r} of {parent.type} cannot be viewed as {shape_text(listed)} of {with_lanes(name, lanes)}",
             "A view must have as many bits as its source.",
         )
-    unchanged = name == parent.type and result.ndim == parent.ndim and all(map(same_size, result.shape, parent.shape))
-    return parent if unchanged else result
+    return of_vectors(result, lanes)
 
 
-def reshape(src: Any, shape: Any) -> Tile:
+def steps_in_scalars(strides: Any, rank: int, lanes: int) -> Sequence[Size]:
+    """The strides of a view as the user gave them, for the tile of its lanes."""
+    steps = () if strides is None else sizes(strides, "a stride")
+    if strides is not None and len(steps) != rank:
+        raise fault(f"a shape of {rank} axes needs {rank} strides, not {shape_text(steps)}")
+    if lanes == 1 or not steps:
+        return steps
+    if not same_size(steps[-1], 1):
+        raise fault("the last stride of a tile of vectors must be 1", "View it with the scalar dtype.")
+    return [*(step * lanes for step in steps[:-1]), 1]
+
+
+def reshape(src: Any, shape: Any) -> Any:
     return view(src, shape)

@@ -56,7 +56,10 @@ shfl_xor, shfl_up, shfl_down = map(_relative, ("xor", "up", "down"))
 
 
 def _tvm_shuffle(mode: str) -> Callable[..., Value]:
-    return lambda mask, value, lane, width=LANES, warp_size=LANES: _shuffle(mode, value, lane, width)
+    def function(mask: Any, value: Any, offset: Any, width: int = LANES, warp_size: int = LANES) -> Value:
+        return _shuffle(mode, value, offset, width)
+
+    return function
 
 
 tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down = map(_tvm_shuffle, ("index", "up", "down"))
@@ -138,6 +141,17 @@ def match_any_sync(value: Any, mask: Any = None) -> Value:
         ones = convert(ballot_sync(mine), "uint32")
         alike = named(alike & select(mine, ones, ~ones), "alike")
     return alike
+
+
+def match_all_sync(value: Any, mask: Any = None) -> Value:
+    """A uint32 with a bit for each lane, if they all have the same bits in `value`; else 0."""
+    lanes = convert(ballot_sync(True, mask), "uint32")
+    return select(match_any_sync(value, mask) == lanes, lanes, 0)
+
+
+def activemask() -> Value:
+    """A uint64 with a bit for each lane of the warp, all of which must get here."""
+    return ballot_sync(True)
 
 
 def _matrix_move(what: str, trans: Any, num: Any, shared: Any, stores: bool) -> tuple[Tile, Callable[[], None]]:

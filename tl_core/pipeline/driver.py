@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
 from tl_core import plugins
 from tl_core.backend.instructions import Instruction
 from tl_core.backend.target import Target
 from tl_core.errors import CompileError, PluginError
+from tl_core.ir.addresses import address_spaces, is_address_space
 from tl_core.ir.launch import Launch
 from tl_core.pipeline.options import resolve_options
 from tl_core.pipeline.ordering import Scheduled, last_phase, schedule
@@ -95,10 +97,22 @@ def lower(
         if options["tl.disable_thread_storage_sync"]:
             launch = Launch.of(func)
             func = launch.into(func, settings={**launch.settings, "block_barriers": True})
-        func, notes = driver.run(func, Context(target, variant or Variant(), options))
+        run = _run_with_addresses if Launch.of(func).settings.get("addresses") else _Driver.run
+        func, notes = run(driver, func, Context(target, variant or Variant(), options))
         lowered.functions.append(func)
         lowered.notes.extend(notes)
     return lowered
+
+
+def _run_with_addresses(driver: "_Driver", func: PrimFunc, ctx: Context) -> tuple[PrimFunc, list[Note]]:
+    """To the passes, an address space is one more tensor, which overlaps the others. No launcher passes it."""
+
+    def with_parameters(func: PrimFunc, parameters: list[Var]) -> PrimFunc:
+        return PrimFunc(parameters, func.body, func.ret_type, func.attrs, func.span)
+
+    func = with_parameters(func, [*func.params, *address_spaces(func.body)])
+    func, notes = driver.run(func, Context(ctx.target, replace(ctx.variant, overlapping=True), ctx.options))
+    return with_parameters(func, [var for var in func.params if not is_address_space(var)]), notes
 
 
 @dataclass

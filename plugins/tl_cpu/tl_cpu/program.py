@@ -12,12 +12,14 @@ from tvm.tirx import ForKind, PrimFunc, Stmt
 
 from tl_core.errors import CompileError
 from tl_core.ir import matrix_moves, nodes, ops
+from tl_core.ir.addresses import is_address_space
 from tl_core.ir.dtypes import PACKED, dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope
 from tl_core.ir.op import Level, op_of
 from tl_cpu import barriers, numbers, thread_ops, tile_ops
+from tl_cpu.address_space import AddressSpace
 from tl_cpu.expressions import Expressions
 from tl_cpu.machine import STOPPED, Instruction, Lanes, Pause, run_block
 from tl_cpu.memory import Memory, Nibbles
@@ -69,6 +71,8 @@ class Program:
                 values[slot] = Memory(var.name, Nibbles(array, dtype) if dtype in PACKED else array, guarded=True)
             elif var in given:
                 values[slot] = np.asarray(given[var]).astype(dtype_of(var))[()]
+            elif is_address_space(var):
+                values[slot] = AddressSpace(dtype_of(var))
         return values
 
     def block(self, arguments: list[Any], place: tuple[int, ...]) -> Lanes:

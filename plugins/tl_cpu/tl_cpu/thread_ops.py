@@ -10,6 +10,7 @@ from tl_core.ir.op import Op, op_of
 from tl_cpu.errors import ExecutionError
 from tl_cpu.expressions import Expressions
 from tl_cpu.machine import Lanes, Pause
+from tl_cpu.memory import Memory
 from tl_cpu.numbers import Array
 from tl_cpu.tile_ops import Action, Rule, nothing
 
@@ -19,6 +20,18 @@ def _atomic(code: Expressions, call: Call) -> Action:
     slot, indices, operands = code.slot(element.source), code.indices(nodes.starts_of(element)), [*map(code, rest)]
     op, wanted = str(call.attrs["op"]), dtype_of(call) != "void"
     return lambda lanes: lanes.values[slot].update(lanes, op, indices(lanes), [o(lanes) for o in operands], wanted)
+
+
+def _store_part(code: Expressions, call: Call) -> Action:
+    element, part, value = call.args[0], code(call.args[1]), code(call.args[2])
+    slot, indices, dtype = code.slot(element.source), code.indices(nodes.starts_of(element)), dtype_of(call.args[2])
+
+    def run(lanes: Lanes) -> None:
+        whole = lanes.values[slot]
+        parts = Memory(whole.name, whole.array[..., None].view(dtype), whole.guarded)
+        parts.store(lanes, [*indices(lanes), part(lanes)], value(lanes))
+
+    return run
 
 
 def _shuffle(code: Expressions, call: Call) -> Action:
@@ -92,6 +105,7 @@ def _extern(code: Expressions, call: Call) -> Action:
 
 RULES: dict[Op, Rule] = {
     ops.ATOMIC: _atomic,
+    ops.STORE_PART: _store_part,
     ops.SHUFFLE: _shuffle,
     ops.VOTE: _vote,
     ops.ASSERT: _check,

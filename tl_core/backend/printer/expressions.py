@@ -14,6 +14,7 @@ from tl_core.backend.printer.storage import integer, literal
 from tl_core.backend.printer.vectors import Vectors
 from tl_core.errors import CompileError
 from tl_core.ir import ops, thread_ops
+from tl_core.ir.addresses import is_address_space
 from tl_core.ir.dtypes import dtype_of, split_lanes, with_lanes
 from tl_core.ir.nodes import Scope, scope_of, static
 from tl_core.ir.op import Op, attrs_of, op_of
@@ -26,6 +27,11 @@ STORE = Helper(
     "tl_store", "template <class T, class E> TL_DEVICE void tl_store(E* to, T value) { *(T*)to = value; }", "store"
 )
 _POINTER = Helper("tl_pointer", "template <class E> TL_DEVICE E* tl_pointer(E* to) { return to; }", "pointer")
+_ELEMENT_AT = Helper(
+    "tl_element_at",
+    "template <class E> TL_DEVICE E* tl_element_at(i64 index) { return (E*)(index * sizeof(E)); }",
+    "element_at",
+)
 
 # fmt: off
 _BINARY = {
@@ -102,6 +108,9 @@ class Expressions:
             raise CompileError(f"a vector access to {buffer.name} needs a Ramp for its index, not {index}")
         if scope_of(buffer) == Scope.LOCAL:
             return Code(f"&{self.element(buffer, index).text}", UNARY)
+        if is_address_space(buffer):
+            self.speller.use(_ELEMENT_AT)
+            return call(f"tl_element_at<{self.speller.type(dtype_of(buffer))}>", self.index(index))
         if static(index) == 0:
             return self(buffer)
         return Code(f"{self(buffer).text} + {self.index(index).within(PRODUCT)}", SUM)
@@ -162,6 +171,9 @@ class Expressions:
             return self._extern(node, args, codes)
         if op is ops.ADDRESS:
             return call(speller.type("int64"), speller.spell(_POINTER, codes[0]))
+        if op is ops.STORE_PART:
+            parts = Code(f"({speller.type(dtype_of(args[2]))}*){codes[0].within(UNARY)}", UNARY)
+            return speller.spell(STORE, infix(parts, "+", codes[1]), codes[2])
         if op is ops.SHUFFLE:
             return self._shuffle(node, *codes)
         result = speller.spell(self.thread_op(node), *codes)

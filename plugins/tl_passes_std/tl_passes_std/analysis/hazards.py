@@ -15,6 +15,7 @@ from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, find, scope_of, starts_of, variables
+from tl_core.ir.op import op_of
 from tl_passes_std.analysis.facts import Facts, is_arithmetic
 from tl_passes_std.analysis.linear import Linear
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
@@ -62,14 +63,16 @@ class Hazards:
         self._reaches: dict[Touch, list[tuple[int, int]]] = {}
 
     def touches(self, node: Any, team: Team, threads: np.ndarray) -> list[Touch]:
-        atomics = {call.args[0]: call for call in find(node, Call) if ops.ATOMIC.matches(call)}
+        calls = {call.args[0]: call for call in find(node, Call) if op_of(call) in ops.ON_ELEMENTS}
         found = []
         for buffer, mode, part in effects_of(node).accesses:
             scope = scope_of(buffer)
             constant = scope == Scope.GLOBAL and buffer not in self.written and not self.overlapping
             if mode == "-" or scope == Scope.LOCAL or constant:
                 continue
-            if (atomic := atomics.get(part)) is not None:
+            if ops.STORE_PART.matches(atomic := calls.get(part)):
+                found.append(Touch(buffer, True, tuple(starts_of(part)), team, threads))
+            elif atomic is not None:
                 op, order = atomic.attrs["op"], atomic.attrs["order"]
                 commutes = op if dtype_of(atomic) == "void" and op not in ("store", "exchange", "cas") else None
                 found.append(Touch(buffer, op != "load", tuple(starts_of(part)), team, threads, commutes, order))

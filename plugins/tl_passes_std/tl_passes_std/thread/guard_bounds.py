@@ -28,7 +28,7 @@ from tl_core.ir.nodes import (
     variables,
     when,
 )
-from tl_core.ir.op import with_args
+from tl_core.ir.op import op_of, with_args
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.conditions import conjuncts, decided, negation, shortfall
 from tl_passes_std.analysis.facts import Facts
@@ -79,8 +79,8 @@ class _Guards:
             return rebuilt(stmt, inner, None if steer is None else self._loads(steer, known))
         if isinstance(stmt, tirx.BufferStore):
             tensor, indices = stmt.buffer, list(stmt.indices)
-        elif isinstance(stmt, tirx.Bind | tirx.Evaluate) and (atomic := ops.ATOMIC.match(stmt.value)) is not None:
-            tensor, indices = atomic.args[0].source, starts_of(atomic.args[0])
+        elif isinstance(stmt, tirx.Bind | tirx.Evaluate) and op_of(stmt.value) in ops.ON_ELEMENTS:
+            tensor, indices = stmt.value.args[0].source, starts_of(stmt.value.args[0])
         else:
             return self._loads(stmt, known)
         inside_tensor = self._inside(tensor, indices, known)

@@ -115,7 +115,7 @@ def _reads_first(stmt: Stmt) -> list[Stmt]:
 
     if isinstance(stmt, tirx.BufferStore):
         stmt = store(stmt.buffer, [*map(named, stmt.indices)], named(stmt.value), stmt.span)
-    elif isinstance(stmt, tirx.Bind | tirx.Evaluate) and ops.ATOMIC.matches(stmt.value):
+    elif isinstance(stmt, tirx.Bind | tirx.Evaluate) and op_of(stmt.value) in ops.ON_ELEMENTS:
         element, *operands = stmt.value.args
         place = region(element.source, [*map(named, starts_of(element))], extents_of(element))
         call = with_args(stmt.value, [place, *map(named, operands)])

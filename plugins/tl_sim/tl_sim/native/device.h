@@ -35,6 +35,7 @@ struct Argument {
 void load_bytes(void* value, const void* from, u32 size);
 void store_bytes(const void* to, const void* value, u32 size);
 void* declare_tile(u32 offset, u32 size, u32 item, const char* name);
+void* at_address(i64 address);
 void* expose(const void* pointer);
 void update(Op op, Type type, Order order, const void* at, u32 size, void* value, const void* expected);
 u32 shuffle(Shuffle mode, int width, u32 value, int lane);
@@ -49,6 +50,7 @@ template <class T> void store(const void* to, T value) { store_bytes(to, &value,
 template <class T> T* shared_tile(u32 offset, u32 count, const char* name) {
   return (T*)declare_tile(offset, count * sizeof(T), sizeof(T), name);
 }
+template <class T> T* element_at(i64 index) { return (T*)at_address(index * sizeof(T)); }
 template <class T> T* pointer(T* tagged) { return (T*)expose(tagged); }
 
 template <Op op, Type type, class T, Order order> T atomic(const void* at, T value = T(), T expected = T()) {

@@ -1,5 +1,7 @@
 // Loads, stores and atomics, each checked against the tensor or tile that its pointer came from.
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "scheduler.h"
 
@@ -11,6 +13,8 @@ struct Tile {
   const char* name;
 };
 std::vector<Tile> tiles;  // from 1; their tags follow the tensors'
+
+constexpr u64 ANYWHERE = 0x7fff;  // the tag of a pointer that was made of an integer
 
 u64 tag_of(const void* pointer) { return (u64)pointer >> TAG_SHIFT; }
 i64 offset_of(const void* pointer) { return ((u64)pointer & ((1ull << TAG_SHIFT) - 1)) - TAG_ORIGIN; }
@@ -24,6 +28,17 @@ i64 offset_of(const void* pointer) { return ((u64)pointer & ((1ull << TAG_SHIFT)
 void check_alignment(u64 address, u32 alignment, const char* what, const char* name, i64 element) {
   if (address & (alignment - 1))
     fault("misaligned: %s at element %lld of %s must be aligned to %u bytes", what, element, name, alignment);
+}
+
+// For a pointer that was made of an integer. It belongs to no tensor, so it can only be asked to point at memory.
+u8* process_bytes(const void* pointer, u32 alignment, const char* what) {
+  static const u64 page_size = getpagesize();
+  u64 address = offset_of(pointer) + TAG_ORIGIN;
+  unsigned char resident;
+  if (mincore((void*)(address & -page_size), 1, &resident))
+    fault("out of bounds: %s at the address %#llx, where there is no memory", what, address);
+  if (address & (alignment - 1)) fault("misaligned: %s at the address %#llx", what, address);
+  return (u8*)address;
 }
 
 // Where an ordinary access goes, once it has passed all checks.
@@ -47,7 +62,9 @@ u8* resolve(const void* pointer, u32 size, Use use, const char* what, const void
 
 void reset_regions() { tiles.assign(1, {}); }
 
-bool is_shared(const void* pointer) { return tag_of(pointer) > u64(launch->tensor_count); }
+bool is_shared(const void* pointer) { return tag_of(pointer) > u64(launch->tensor_count) && tag_of(pointer) != ANYWHERE; }
+
+void* at_address(i64 address) { return (void*)(ANYWHERE << TAG_SHIFT | (address & ((1ull << TAG_SHIFT) - 1))); }
 
 void* declare_tile(u32 offset, u32 size, u32 item, const char* name) {
   size_t tile = 1;
@@ -76,6 +93,7 @@ Span shared_span(const void* pointer, u32 size, u32 alignment, const char* what)
 
 u8* global_bytes(const void* pointer, u32 size, u32 alignment, const char* what) {
   if (!tag_of(pointer) || is_shared(pointer)) fault("out of bounds: %s is not in a tensor", what);
+  if (tag_of(pointer) == ANYWHERE) return process_bytes(pointer, alignment, what);
   const Tensor& tensor = launch->tensors[tag_of(pointer) - 1];
   i64 offset = offset_of(pointer), within = offset - tensor.low, items = (tensor.high - tensor.low) / tensor.item;
   if (within < 0 || offset + size > tensor.high) outside(what, tensor.name, offset, size, tensor.item, "spans", items);

@@ -1,0 +1,22 @@
+"""Tensors at addresses that a kernel holds as integers.
+
+They are reached through a buffer that is no parameter: all of global memory, as one tensor of their dtype whose first
+element is at address 0. It may overlap any other tensor.
+"""
+
+from typing import Any
+
+from tvm.ir import Var
+
+from tl_core.ir.nodes import find, is_buffer
+
+ADDRESS_SPACE = "tl.memory"
+"""The name of such a buffer. No name in a program has a dot."""
+
+
+def is_address_space(var: Var) -> bool:
+    return var.name == ADDRESS_SPACE and is_buffer(var)
+
+
+def address_spaces(node: Any) -> list[Var]:
+    return list(dict.fromkeys(filter(is_address_space, find(node, Var))))

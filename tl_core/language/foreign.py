@@ -1,0 +1,48 @@
+"""Expressions that a program made with TVM's own functions, such as `tirx.Select(c, a, b)`, in the ops of tile IR."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tvm import ir, tirx
+from tvm.ir import Expr
+
+from tl_core.ir import nodes, ops
+from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.op import op_of
+from tl_core.language.builder import fault
+
+_RENAMED = {"fabs": "abs", "nearbyint": "rint", "round": "rint"}
+
+
+def adopted(expr: Expr) -> Expr:
+    return nodes.rewrite(expr, tuple(_RULES), lambda node: _RULES[type(node)](node))
+
+
+def _select(condition: Expr, first: Expr, second: Expr) -> Expr:
+    return ops.IF_THEN_ELSE(condition, first, second, dtype=dtype_of(first))
+
+
+def _call(call: ir.Call) -> Expr:
+    if op_of(call) is not None:
+        return call
+    name, arguments, dtype = call.op.name.rpartition(".")[2], list(call.args), dtype_of(call)
+    if name == "if_then_else":
+        return _select(*arguments)
+    if name == "likely":
+        return arguments[0]
+    op = ops.REINTERPRET if name == "reinterpret" else ops.MATH.get(_RENAMED.get(name, name))
+    if op is None:
+        raise fault(f"TVM's {call.op.name} cannot be part of a program", "Use the function of T that does this.")
+    return op(*arguments, dtype=dtype)
+
+
+def _refuse(node: Expr) -> Expr:
+    raise fault(f"TVM's {type(node).__name__} cannot be part of a program", f"Use T.{type(node).__name__}.")
+
+
+_RULES: dict[type, Callable[[Any], Expr]] = {
+    ir.Call: _call,
+    tirx.Select: lambda node: _select(node.condition, node.true_value, node.false_value),
+    tirx.Let: lambda node: nodes.substitute(node.body, {node.var: node.value}),
+    **dict.fromkeys((tirx.Ramp, tirx.Broadcast, tirx.Shuffle), _refuse),
+}

@@ -1,0 +1,88 @@
+"""Spellings that TileLang has from TVM's script, in terms of the rest of the language."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tl_core.ir.dtypes import is_float
+from tl_core.language import barriers, control, kernel, warps
+from tl_core.language.builder import choice, fault, in_function
+from tl_core.language.dtypes import DType
+from tl_core.language.memory import alloc_buffer
+from tl_core.language.parameters import ScopedBuffer, dynamic
+from tl_core.language.pointers import make_tensor
+from tl_core.language.scalars import truncdiv
+from tl_core.language.tiles import Tile
+from tl_core.language.values import Value, as_value, convert, divide, named
+
+
+class Var(Value):
+    """`T.Var(name, dtype)` is a symbol, as `T.dynamic` makes. As an annotation, it is an earlier name of `T.Ref`."""
+
+    def __new__(cls, name: str, dtype: Any = "int32") -> Any:
+        return dynamic(name, dtype)
+
+
+def var(dtype: Any, name: str) -> Any:
+    return dynamic(name, dtype)
+
+
+def bind(value: Any, type_annotation: Any = None) -> Value:
+    """`value`, computed here and once."""
+    found = as_value(value) if type_annotation is None else convert(value, str(DType(type_annotation)))
+    return named(found, in_function("T.bind").take_name("value"))
+
+
+def Div(a: Any, b: Any) -> Any:
+    """Division as in C."""
+    return divide(a, b) if any(is_float(as_value(side).type) for side in (a, b)) else truncdiv(a, b)
+
+
+def Assert(condition: Any, message: str = "") -> Any:
+    control.device_assert(condition, message)
+
+
+def BufferLoad(buffer: Tile, indices: Sequence[Any]) -> Any:
+    return buffer[tuple(indices)]
+
+
+def buffer_store(buffer: Tile, value: Any, indices: Any) -> None:
+    buffer[indices] = value
+
+
+def match_buffer(param: Any, shape: Any, dtype: Any = "float32", *, strides: Any = None, **promises: Any) -> Any:
+    """The tensor of a `T.handle` parameter, or a slice under a name of its own."""
+    if unknown := promises.keys() - {"align", "offset_factor", "scope"}:
+        raise fault(f"T.match_buffer does not take {', '.join(sorted(unknown))}", "Use T.make_tensor.")
+    if isinstance(param, Tile):
+        if tuple(param.shape) != tuple(shape) or param.dtype != dtype:
+            raise fault(f"{param!r} does not have that shape and dtype", "Use T.view.")
+        return param
+    return make_tensor(param, shape, dtype, strides)
+
+
+def decl_buffer(shape: Any, dtype: Any = "float32", data: Any = None, *more: Any, **options: Any) -> Any:
+    """A tile at `data`, or else a new one."""
+    if data is None:
+        return alloc_buffer(shape, dtype, *more, **options)
+    return ScopedBuffer(shape, dtype, data, *more, **options)
+
+
+@contextmanager
+def sblock(name: str = "", no_realize: bool = False) -> Iterator[None]:
+    """A named part of a program, for TVM's schedules. It only runs its body."""
+    yield
+
+
+def sblock_attr(attrs: Mapping[str, Any]) -> None:
+    """Of a block's attributes, the source of a prelude means something here."""
+    for key, value in attrs.items():
+        choice("an attribute of a block", key, ("pragma_import_c",))
+        kernel.import_source(value)
+
+
+def tvm_storage_sync(storage_scope: str) -> None:
+    if choice("the scope of T.tvm_storage_sync", storage_scope, ("warp", "shared", "shared.dyn")) == "warp":
+        warps.sync_warp()
+    else:
+        barriers.sync_threads()
