@@ -1,0 +1,21 @@
+"""The language, with TileLang's defaults."""
+
+import functools
+from typing import Any
+
+from tilelang import _paths
+from tl_core import language as _language
+from tl_core.language import *  # noqa: F403
+
+DEFAULTS = {"tl.allow_tf32": True}
+"""Where TileLang differs from tl-core on purpose. A program's own options, and its caller's, come before these."""
+
+
+@functools.wraps(_language.Kernel)
+def Kernel(*blocks: Any, **options: Any) -> Any:  # type: ignore[no-redef]
+    _language.annotate_pass_configs(DEFAULTS, override=False)
+    return _language.Kernel(*blocks, **options)
+
+
+def __getattr__(name: str) -> Any:
+    return _paths.submodule(__name__, name) or getattr(_language, name)
