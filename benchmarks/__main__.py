@@ -50,8 +50,9 @@ def parse_options(pairs: Any) -> dict[str, Any]:
 
 
 def installed(tilelang: Path | None) -> list[str]:
-    found = [system for system in SYSTEMS if importlib.util.find_spec(_MODULES.get(system, system))]
-    return [system for system in SYSTEMS if system in found or (system == "tilelang" and tilelang)]
+    """TileLang counts only where it is named: beside tl-core, `import tilelang` can only give tl-core itself."""
+    found = {system: importlib.util.find_spec(_MODULES.get(system, system)) for system in SYSTEMS}
+    return [system for system, place in (found | {"tilelang": tilelang}).items() if place]
 
 
 def compile_all(systems: list[System]) -> bool:

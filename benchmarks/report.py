@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 from benchmarks.cases import CORE, GROUPS
 from benchmarks.plan import SYSTEMS, Row
@@ -60,12 +61,12 @@ class Results:
         return sorted(present, key=lambda system: SYSTEMS.index(system) if system in SYSTEMS else len(SYSTEMS))
 
 
-def _table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     rule = ["---", *["---:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
 
 
-def _times(ratio: float | None) -> str:
+def times(ratio: float | None) -> str:
     return f"{ratio:.2f}×" if ratio else ""
 
 
@@ -84,11 +85,11 @@ def _figures(results: Results, cases: Sequence[str], cold: bool) -> str:
         [
             f"`{case}`",
             *(_cell(results, system, case, cold) for system in systems),
-            *(_times(results.speedup(peer, case, cold)) for peer in peers),
+            *(times(results.speedup(peer, case, cold)) for peer in peers),
         ]
         for case in cases
     ]
-    return _table(["Case", *names.values(), *(f"vs {names[peer]}" for peer in peers)], lines)
+    return table(["Case", *names.values(), *(f"vs {names[peer]}" for peer in peers)], lines)
 
 
 def _summary(results: Results) -> str:
@@ -111,10 +112,8 @@ def _summary(results: Results) -> str:
     for title, peer, cases, cold in comparisons:
         if ratios := {case: ratio for case in cases if (ratio := results.speedup(peer, case, cold))}:
             worst, mean = min(ratios, key=ratios.__getitem__), geometric_mean(ratios.values())
-            lines.append(
-                [title, f"{len(ratios)} of {len(cases)}", _times(mean), f"{_times(ratios[worst])} (`{worst}`)"]
-            )
-    return _table(["tl-core's speed", "Cases", "Geometric mean", "Lowest"], lines)
+            lines.append([title, f"{len(ratios)} of {len(cases)}", times(mean), f"{times(ratios[worst])} (`{worst}`)"])
+    return table(["tl-core's speed", "Cases", "Geometric mean", "Lowest"], lines)
 
 
 def problems(row: Row) -> list[str]:
@@ -139,10 +138,24 @@ def markdown(results: Results) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def ratio_axis(axes: Any, ratios: Sequence[float]) -> None:
+    """Makes x a scale of speedups, on which losses are shaded."""
+    low, high = min(*ratios, 0.8) / 1.15, max(*ratios, 2) * 1.15
+    axes.set_xscale("log", base=2)
+    axes.set_xlim(low, high)
+    axes.axvspan(low, 1, color="#f1f1f1", zorder=0)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.xaxis.set_major_formatter(lambda ratio, _: f"{ratio:g}×")
+    axes.minorticks_off()
+    if high < 4:
+        axes.set_xticks([tick for tick in (0.25, 0.5, 0.75, 0.9, 1, 1.1, 1.25, 1.5, 2, 3) if low < tick < high])
+    axes.grid(color="#dddddd", linewidth=0.6)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
 def draw(results: Results, path: Path) -> bool:
     """Plot tl-core's speed against each peer, case by case. False if there is nothing to compare."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import FuncFormatter
 
     panels = {}
     for group, cases in results.sections().items():
@@ -161,19 +174,9 @@ def draw(results: Results, path: Path) -> bool:
             marker, color = _MARKS[peer]
             xs, ys = zip(*((ratio, line) for line, ratio in enumerate(each) if ratio))
             legend[NAMES[peer]] = axes.scatter(xs, ys, 28, color, marker=marker, alpha=0.85, linewidths=0, zorder=3)
-        every = [ratio for each in points.values() for ratio in each if ratio]
-        low, high = min(*every, 0.8) / 1.15, max(*every, 2) * 1.15
-        axes.set_xscale("log", base=2)
-        axes.set(xlim=(low, high), ylim=(len(cases) - 0.25, -0.75))
-        axes.axvspan(low, 1, color="#f1f1f1", zorder=0)
-        axes.axvline(1, color="black", linewidth=0.8)
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:g}×"))
-        axes.minorticks_off()
-        if high < 4:
-            axes.set_xticks([tick for tick in (0.25, 0.5, 0.75, 0.9, 1, 1.1, 1.25, 1.5, 2, 3) if low < tick < high])
+        ratio_axis(axes, [ratio for each in points.values() for ratio in each if ratio])
+        axes.set_ylim(len(cases) - 0.25, -0.75)
         axes.set_yticks(range(len(cases)), cases, fontsize=9)
-        axes.grid(color="#dddddd", linewidth=0.6)
-        axes.spines[["top", "right"]].set_visible(False)
         axes.set_title(TITLES[group].partition(",")[0], loc="left", fontsize=11, fontweight="bold")
     title = "How many times faster tl-core is than"
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=len(legend), title=title, frameon=False)

@@ -14,8 +14,8 @@ ADDRESS_SPACE = "tl.memory"
 """The name of such a buffer. No name in a program has a dot."""
 
 
-def is_address_space(var: Var) -> bool:
-    return var.name == ADDRESS_SPACE and is_buffer(var)
+def is_address_space(var: object) -> bool:
+    return isinstance(var, Var) and var.name == ADDRESS_SPACE and is_buffer(var)
 
 
 def address_spaces(node: Any) -> list[Var]:

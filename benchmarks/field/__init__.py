@@ -1,0 +1,1 @@
+"""Other people's test suites, run under tl-core and under TileLang."""

@@ -1,0 +1,100 @@
+"""The field benchmark's tables and chart."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks.field.results import FAILED, SHORTEST_US, Suite
+from benchmarks.plan import Row
+from benchmarks.report import ratio_axis, table, times
+
+
+def _mean(ratios: Sequence[float]) -> str:
+    return f"{times(geometric_mean(ratios))} of {len(ratios)}" if ratios else ""
+
+
+def _outcomes(suite: Suite) -> list[str]:
+    compared = suite.compared()
+    passed = {test for test, row in compared.items() if row["outcome"] == "passed"}
+    counted = {test for test in compared if test in passed or not suite.excuse(test)}
+    launching = {test for test in counted if suite.theirs[test].get("called")}
+
+    def rate(tests: set[str]) -> str:
+        return f"{len(tests & passed)} of {len(tests)} ({len(tests & passed) / len(tests):.1%})" if tests else ""
+
+    alone = [row for test, row in suite.ours.items() if "::" in test and test not in suite.theirs]
+    unmatched = f"{sum(row['outcome'] == 'passed' for row in alone)}, {sum(row['outcome'] in FAILED for row in alone)}"
+    return [suite.name, rate(counted), rate(launching), str(len(compared) - len(counted)), unmatched]
+
+
+def _speeds(name: str, suites: Sequence[Suite]) -> list[str]:
+    ratios = [kernel.speedup for suite in suites for kernel in suite.long_kernels()]
+    compiles = [ratio for suite in suites for ratio in suite.compile_speedups()]
+    slower, faster = sum(ratio < 1 / 1.1 for ratio in ratios), sum(ratio > 1.1 for ratio in ratios)
+    return [name, _mean(ratios), str(slower), str(faster), _mean(compiles)]
+
+
+def _code(text: str) -> str:
+    return f"`{text.replace('`', '').replace('|', '¦')}`"
+
+
+def _failures(suite: Suite) -> str:
+    def why(test: str, row: Row) -> str:
+        return suite.excuse(test) or _code(row["error"].strip().partition("\n")[0][:200] or row["outcome"])
+
+    rows = {test: row for test, row in suite.compared().items() if row["outcome"] != "passed"}
+    return "\n".join(f"- {_code(test)}: {why(test, row)}" for test, row in rows.items())
+
+
+def _kernels(suite: Suite) -> str:
+    lines = [
+        [
+            _code(each.name),
+            "×".join(map(str, max(each.ours["shapes"], key=len, default=[]))),
+            times(each.speedup),
+            *(str(row.get(figure, "")) for figure in ("us", "compile_s") for row in each),
+        ]
+        for each in sorted(suite.kernels(), key=lambda each: each.speedup)
+    ]
+    return table(["Kernel", "Shape", "Speed", "tl-core, µs", "TileLang, µs", "tl-core, s", "TileLang, s"], lines)
+
+
+def summary(suites: Sequence[Suite]) -> str:
+    outcomes = ["Suite", "Passed, of TileLang's passes", "Of those that launch a kernel", "Left out"]
+    speeds = ["Suite", f"Kernels of {SHORTEST_US} µs or more", "Over 10% slower", "Over 10% faster", "Cold compiles"]
+    return "\n\n".join(
+        [
+            table([*outcomes, "Run only by tl-core: passed, failed"], map(_outcomes, suites)),
+            "A ratio above 1 means that tl-core is faster. Means are geometric.",
+            table(speeds, [*(_speeds(suite.name, [suite]) for suite in suites), _speeds("All", suites)]),
+        ]
+    )
+
+
+def markdown(suites: Sequence[Suite]) -> str:
+    parts = ["# Field results", summary(suites)]
+    for suite in suites:
+        if failures := _failures(suite):
+            parts += [f"## {suite.name}: tests that only TileLang passes", failures]
+        parts += [f"## {suite.name}: each kernel's time and compile time", _kernels(suite)]
+    return "\n\n".join(parts) + "\n"
+
+
+def draw(suites: Sequence[Suite], path: Path) -> bool:
+    """A dot for each kernel: its speed against TileLang's, by how long it runs. False if there are none."""
+    from matplotlib.figure import Figure
+
+    kernels = {suite.name: found for suite in suites if (found := suite.long_kernels())}
+    if not kernels:
+        return False
+    figure = Figure(figsize=(8.5, 4.8), layout="constrained")
+    axes = figure.subplots()
+    for (name, found), marker in zip(kernels.items(), "os^Dv<>" * len(kernels)):
+        ratios = [each.speedup for each in found]
+        label = f"{name}: {_mean(ratios)} kernels".replace("$", r"\$")
+        axes.scatter(ratios, [each.theirs["us"] for each in found], 22, marker=marker, alpha=0.7, lw=0, label=label)
+    ratio_axis(axes, [each.speedup for found in kernels.values() for each in found])
+    axes.set(yscale="log", xlabel="How many times faster tl-core is than TileLang", ylabel="TileLang's time, µs")
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(path, dpi=130)
+    return True
