@@ -9,7 +9,7 @@ from tl_core.pipeline.config_keys import PassConfigKey
 from tl_core.plugins.hookspec import hookimpl
 from tl_core.runtime.cache import clear_cache, disable_cache, enable_cache, is_cache_enabled
 from tl_core.runtime.export import load
-from tl_core.runtime.kernel import Kernel, compile
+from tl_core.runtime.kernel import Kernel, compile, par_compile
 
 if TYPE_CHECKING:
     from tl_core.autotuner import AutoTuner, autotune
@@ -26,6 +26,9 @@ _LAZY_NAMES = {
     "Fragment": "layout",
     "Layout": "layout",
     "jit": "jitting",
+    "JITImpl": "jitting",
+    "KernelParam": "profiler",
+    "lazy_jit": "jitting",
     "Profiler": "profiler",
     "TensorSupplyType": "profiler",
     "do_bench": "profiler",
@@ -56,6 +59,7 @@ __all__ = [
     "jit",
     "load",
     "next_power_of_2",
+    "par_compile",
     "set_log_level",
 ]
 

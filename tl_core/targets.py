@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 # Only for messages: the package to install for a name that nothing answers to.
 _PACKAGES = {"cpu": "tl-cpu", "cuda": "tl-cuda", "hip": "tl-hip", "sim": "tl-sim"}
 _ARCHITECTURE_PREFIXES = {"sm_": "cuda", "gfx": "hip"}
+_TILELANG_KINDS = {"c": "cpu", "llvm": "cpu", "rocm": "hip"}
+
+TargetLike = str | Mapping[str, object] | None
+"""A name, or one of TileLang's spellings: "cuda -arch=sm_90", or {"kind": "cuda", "arch": "sm_90"}."""
 
 
 class Finding(NamedTuple):
@@ -82,11 +87,26 @@ def owner_of(architecture: str) -> BackendEntry:
     raise ConfigError(f"no installed backend has the architecture {architecture!r}", hint=hint)
 
 
-def choose(target: str | None = "auto") -> str:
-    """`target` itself, unless it is "auto": then TL_TARGET, else a backend that sees a device, else "cpu"."""
-    if target is not None and not isinstance(target, str):
+def _name_of(target: TargetLike) -> str | None:
+    if isinstance(target, str):
+        kind, *flags = target.split() or [""]
+        target = {"kind": kind} | {
+            name: value for name, _, value in (flag.lstrip("-").partition("=") for flag in flags)
+        }
+    if target is None:
+        return None
+    if not isinstance(target, Mapping) or "kind" not in target or target.keys() - {"kind", "arch", "mcpu"}:
         raise ConfigError(f'a target is a name such as "cuda:sm_90", not {target!r}')
-    for name in (target, os.environ.get("TL_TARGET", "").strip()):
+    kind, architecture = str(target["kind"]), str(target.get("arch") or target.get("mcpu") or "")
+    if kind not in entries():
+        kind = _TILELANG_KINDS.get(kind, kind)
+    # The suffix asks for the instructions that only this architecture has, and backends always do.
+    return f"{kind}:{re.sub(r'^(sm_[0-9]+)a$', lambda found: found[1], architecture)}" if architecture else kind
+
+
+def choose(target: TargetLike = "auto") -> str:
+    """The name of `target`, unless it is "auto": then TL_TARGET, else a backend that sees a device, else "cpu"."""
+    for name in (_name_of(target), os.environ.get("TL_TARGET", "").strip()):
         if name and name != "auto":
             return name
     for name, (plugin, entry) in providers().items():
@@ -96,7 +116,7 @@ def choose(target: str | None = "auto") -> str:
     return "cpu"
 
 
-def resolve(target: str | None = "auto") -> Backend:
+def resolve(target: TargetLike = "auto") -> Backend:
     """The backend for a target's name."""
     chosen = choose(target)
     name, colon, architecture = chosen.partition(":")

@@ -2,4 +2,6 @@
 
 from tl_core.jitting.functions import Eager, Factory, Jitted, jit
 
-__all__ = ["Eager", "Factory", "Jitted", "jit"]
+JITImpl, lazy_jit = Jitted, jit  # TileLang's names
+
+__all__ = ["Eager", "Factory", "JITImpl", "Jitted", "jit", "lazy_jit"]

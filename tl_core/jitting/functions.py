@@ -2,123 +2,206 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from pathlib import Path
+from types import GenericAlias
 from typing import Any
 
 from tvm.tirx import PrimFunc
 
+from tl_core import targets
 from tl_core.errors import ArgumentError, CompileError, ConfigError
-from tl_core.jitting.dispatch import as_described, eager_dispatcher
+from tl_core.jitting.dispatch import Dispatcher, as_described
 from tl_core.jitting.memo import Memo, remember
+from tl_core.jitting.methods import Decorated, unwrapped
 from tl_core.language.eager import Template
 from tl_core.runtime import cache
 from tl_core.runtime.frameworks import untraced
-from tl_core.runtime.kernel import Kernel, compile
+from tl_core.runtime.kernel import Flags, Kernel, OutIdx, PassConfigs, compile, in_parallel
 
 
 def jit(
-    function: Any = None,
+    func: Any = None,
     *,
-    out_idx: int | Sequence[int] | None = None,
-    target: str | None = "auto",
-    pass_configs: Mapping[Any, Any] | None = None,
-    compile_flags: str | Sequence[str] | None = None,
+    out_idx: OutIdx = None,
+    target: targets.TargetLike = "auto",
+    pass_configs: PassConfigs = None,
+    compile_flags: Flags = None,
+    debug_root_path: str | None = None,
     **others: Any,
 ) -> Any:
     """Decorates a factory, whose calls then give kernels, or an eager function, whose calls run one.
 
-    The keywords are those of `compile`.
+    The keywords are those of `compile`. Each kernel's source is also written to the folder `debug_root_path`.
     """
-    others.pop("debug_root_path", None)
-    settings = {"out_idx": out_idx, "target": target, "pass_configs": pass_configs, "compile_flags": compile_flags}
     inspect.signature(compile).bind(None, **others)
+    settings: dict[str, Any] = others | {
+        "out_idx": out_idx,
+        "target": target,
+        "pass_configs": pass_configs,
+        "compile_flags": compile_flags,
+    }
 
-    def decorate(function: Any) -> Any:
-        if isinstance(function, PrimFunc):
-            return compile(function, **settings, **others)  # type: ignore[arg-type]
+    def decorate(given: Any) -> Any:
+        if isinstance(given, PrimFunc):
+            return compile(given, **settings)
+        function, binding = unwrapped(given)
         template = Template.of(function)
-        return Factory(function, settings | others) if template is None else Eager(template, settings | others)
+        jitted = Factory(function, settings, binding) if template is None else Eager(template, settings, binding)
+        jitted.debug_root_path = debug_root_path
+        return jitted
 
-    return decorate if function is None else decorate(function)
+    return decorate if func is None else decorate(func)
 
 
-class Jitted:
+def _setting(name: str) -> Any:
+    def change(jitted: "Jitted", value: Any) -> None:
+        jitted.settings[name] = value
+        jitted.memo.clear()
+
+    return property(lambda jitted: jitted.settings.get(name), change)
+
+
+class Jitted(Decorated):
     """What `jit` returns. Each method takes the function's own arguments."""
 
-    def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
-        functools.update_wrapper(self, function)  # type: ignore[arg-type]
-        self.function, self.signature = function, inspect.signature(function)
-        self.settings = settings
-        """The keywords for `compile`."""
-        self._kernels: dict[str, Kernel] = {}
+    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
 
-    def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
+    mode: str
+    """In TileLang's words, "lazy" or "eager"."""
+    debug_root_path: str | None = None
+    out_idx, target, pass_configs, compile_flags = map(_setting, ("out_idx", "target", "pass_configs", "compile_flags"))
+    execution_backend, target_host, verbose = map(_setting, ("execution_backend", "target_host", "verbose"))
+
+    def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any], make: Callable[..., Kernel]) -> None:
+        self.function, self.signature = function, inspect.signature(function)
+        self.settings = dict(settings)
+        """The keywords for `compile`."""
+        self.memo = Memo(make, function)
+        self._kernels: dict[Hashable, Kernel] = {}
+
+    def get_tir(self, /, *args: Any, **kwargs: Any) -> PrimFunc:
         """The program, without compiling it."""
         raise NotImplementedError
 
     @untraced
-    def compile(self, *args: Any, **kwargs: Any) -> Kernel:
-        program = self.get_tir(*args, **kwargs)
-        digest = cache.program_digest(program)
-        return self._kernels.get(digest) or remember(self._kernels, digest, compile(program, **self.settings))
+    def compile(self, /, *args: Any, **kwargs: Any) -> Kernel:
+        return self.kernel_for(self.get_tir(*args, **kwargs))
 
-    def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
+    def kernel_for(self, program: PrimFunc) -> Kernel:
+        key = cache.program_digest(program), repr(self.settings), targets.choose(self.target)
+        if key not in self._kernels:
+            kernel = remember(self._kernels, key, compile(program, **self.settings))
+            if self.debug_root_path:
+                kernel.export_sources(Path(self.debug_root_path, f"tilelang_jit_kernel_{kernel.signature.name}.c"))
+            return kernel
+        return self._kernels[key]
+
+    def get_kernel_source(self, /, *args: Any, **kwargs: Any) -> str:
         return self.compile(*args, **kwargs).get_kernel_source()
 
-    def par_compile(self, configs: Iterable[Any], num_workers: int | None = None) -> list[Kernel]:
-        """A kernel for each dict of keywords or tuple of arguments, compiled in parallel."""
+    def par_compile(
+        self,
+        configs: Iterable[Any],
+        num_workers: int | None = None,
+        ignore_error: bool = False,
+        executor: str = "thread",
+    ) -> list[Kernel | None]:
+        """A kernel for each dict of keywords or tuple of arguments. See `tl_core.par_compile`."""
 
         def one(config: Any) -> Kernel:
             return self.compile(**config) if isinstance(config, Mapping) else self.compile(*config)
 
-        with ThreadPoolExecutor(num_workers) as pool:
-            return list(pool.map(one, configs))
+        return in_parallel(one, configs, num_workers, ignore_error)
+
+    def __repr__(self) -> str:
+        return f"<jit of {self.function!r}>"
+
+    def __reduce__(self) -> Any:
+        named = self._by_name()
+        if named is self:
+            return self.__qualname__
+        if getattr(named, "jit_impl", None) is self:
+            return getattr, (named, "jit_impl")
+        return _jit_with, (self.function, self.settings)
+
+    # The rest is TileLang's.
+
+    @property
+    def func(self) -> "_Source":
+        return _Source(self)
+
+    @property
+    def func_source(self) -> str:
+        return inspect.getsource(self.function)
+
+    def is_lazy_mode(self) -> bool:
+        return self.mode == "lazy"
+
+    def initialize_jit_mode(self, /, *args: Any, **kwargs: Any) -> str:
+        return self.mode
+
+
+class _Source:
+    """A `Jitted` that stops at the program."""
+
+    def __init__(self, jitted: Jitted) -> None:
+        functools.update_wrapper(self, jitted.function, updated=())
+        self.get_tir, self.orig_func, self.signature = jitted.get_tir, jitted.function, jitted.signature
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> PrimFunc:
+        return self.get_tir(*args, **kwargs)
+
+
+def _jit_with(function: Callable[..., Any], settings: Mapping[str, Any]) -> Any:
+    return jit(function, **settings)
 
 
 class Factory(Jitted):
-    def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
-        super().__init__(function, settings)
-        self._memo = Memo(self.compile, function)
+    mode = "lazy"
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Kernel:
-        return self._memo.get(args, kwargs)  # type: ignore[no-any-return]
+    def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any], binding: type | None = None) -> None:
+        super().__init__(function, settings, self.compile)
+        self._decorate(function, binding, self.memo.getter())
 
-    def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
+    def get_tir(self, /, *args: Any, **kwargs: Any) -> PrimFunc:
         program = self.function(*args, **kwargs)
         if not isinstance(program, PrimFunc):
             hint = "End it with `return main`, where main is decorated with @T.prim_func."
-            raise CompileError(f"{self.function.__name__} must return a program, not {program!r}", hint=hint)
+            name = getattr(self.function, "__name__", self.function)
+            raise CompileError(f"{name} must return a program, not {program!r}", hint=hint)
         return program
 
 
 class Eager(Jitted):
-    def __init__(self, template: Template, settings: Mapping[str, Any]) -> None:
-        super().__init__(template.function, settings)
+    mode = "eager"
+
+    def __init__(self, template: Template, settings: Mapping[str, Any], binding: type | None = None) -> None:
+        super().__init__(template.function, settings, self._for_call)
         self.template = template
-        self._call = eager_dispatcher(self.signature, template, self._for_call)
-        # `compile` is given the arguments by name, even those that a call may only give by position.
+        self._decorate(self.function, binding, Dispatcher(self.signature, template, self.memo).call)
+        # A search gives arguments by name, even those that a call may only give by position.
         listed = self.signature.parameters.values()
         self.signature = self.signature.replace(
             parameters=[each.replace(kind=max(each.kind, each.POSITIONAL_OR_KEYWORD)) for each in listed]
         )
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
-
-    def _for_call(self, arguments: dict[str, Any]) -> Kernel:
-        if self.settings["out_idx"] not in (None, [], ()):
+    def _for_call(self, /, *args: Any, **kwargs: Any) -> Kernel:
+        if self.out_idx not in (None, [], ()):
             problem = f"a call of {self.function.__name__} passes all its tensors, so it cannot have out_idx"
             raise ConfigError(problem, hint="Make its results with T.empty, and return them.")
-        return self.compile(**arguments)
+        return self.compile(*args, **kwargs)
 
-    def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
+    def get_tir(self, /, *args: Any, **kwargs: Any) -> PrimFunc:
         """Tensors may be left out, if keywords give the values of the `T.const`s in their shapes."""
-        constants = {name: kwargs.pop(name) for name in list(kwargs) if name not in self.signature.parameters}
+        declared, taken = self.signature.parameters, self.template.parameters
+        constants = {name: value for name, value in kwargs.items() if name not in declared}
+        if not any(each.kind is each.VAR_KEYWORD for each in declared.values()):
+            kwargs = {name: value for name, value in kwargs.items() if name in declared}
         bound = self.signature.bind_partial(*args, **kwargs)
         bound.apply_defaults()
-        arguments, taken = dict(bound.arguments), self.template.parameters
-        for name in self.signature.parameters.keys() - arguments.keys() - set(taken):
+        arguments = dict(bound.arguments)
+        for name in declared.keys() - arguments.keys() - set(taken):
             raise ArgumentError(f"{self.function.__name__} needs the argument {name!r}")
         arguments |= {name: as_described(arguments[name], name) for name in taken if name in arguments}
         return self.template.build(arguments, constants)

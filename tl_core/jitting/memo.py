@@ -1,11 +1,13 @@
 """Keys for any arguments, and bounded tables of results."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from tl_core.jitting.watch import Watched, watched
+from tl_core.jitting.watch import watched
 from tl_core.language.values import Value
+from tl_core.runtime.frameworks import untraced
+from tl_core.runtime.kernel import Kernel
 
 MAX_REMEMBERED = 4096
 """Sets of arguments for each function. Then all are forgotten, and come back from the disk cache."""
@@ -16,16 +18,6 @@ def remember(table: dict[Any, Any], key: Hashable, value: Any) -> Any:
         table.clear()
     table[key] = value
     return value
-
-
-def current(
-    table: dict[Hashable, Watched], key: Hashable, make: Callable[[], Any], source: Any, given: Iterable[Any]
-) -> Watched:
-    """The table's entry, made anew if it is missing or if something that `source` may read has changed."""
-    entry = table.get(key)
-    if entry is None or not (entry[1] is None or entry[1]()):
-        entry = remember(table, key, watched(make, source, given))
-    return entry
 
 
 def is_plain(value: Any) -> bool:
@@ -56,26 +48,58 @@ def frozen(value: Any) -> Hashable:
     return (type(value), value) if is_plain(value) else object()
 
 
-class Memo:
-    """Remembers a function's results. Unlike `functools.cache`, it takes lists and dicts, and tells 1 from 1.0.
+class Entry(NamedTuple):
+    result: Kernel
+    unchanged: Callable[[], bool]
+    """Whether all that its trace read is as it was."""
 
-    A result is made again once the arguments' attributes, or the globals of the user's function `source`, change.
+
+class Memo:
+    """Remembers a function's kernels. Unlike `functools.cache`, it takes lists and dicts, and tells 1 from 1.0.
+
+    A kernel is made again once something changes that the user's function `source` read.
     """
 
-    def __init__(self, function: Callable[..., Any], source: Any) -> None:
-        self._function, self._source = function, source
-        self._quick: dict[Hashable, Watched] = {}
-        self._exact: dict[Hashable, Watched] = {}
+    def __init__(self, make: Callable[..., Kernel], source: Callable[..., Any]) -> None:
+        self._make, self._source = make, source
+        self.entries: dict[Hashable, Entry] = {}
+        self.quick: dict[Hashable, tuple[Callable[..., Any], Callable[[], bool]]] = {}
+        """By keys that are cheap to make, for the calls whose arguments are all plain."""
 
-    def get(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        values = (*args, *kwargs.values()) if kwargs else args
-        key: Hashable = (values, *map(type, values), *kwargs)
-        try:
-            result, unchanged = self._quick[key]
-        except (KeyError, TypeError):
-            pass
-        else:
-            if unchanged is None or unchanged():
-                return result
-        table, key = (self._quick, key) if all(map(is_plain, values)) else (self._exact, frozen([args, kwargs]))
-        return current(table, key, lambda: self._function(*args, **kwargs), self._source, values)[0]
+    def clear(self) -> None:
+        self.entries.clear()
+        self.quick.clear()
+
+    def current(self, key: Hashable, args: Sequence[Any], kwargs: Mapping[str, Any], read: Iterable[Any]) -> Entry:
+        """The entry, made anew if it is missing or stale. `read` has the arguments whose state the trace may read."""
+        entry = self.entries.get(key)
+        if entry is None or not entry.unchanged():
+            result, unchanged = watched(lambda: self._make(*args, **kwargs), self._source, read)
+            entry = remember(self.entries, key, Entry(result, unchanged or (lambda: True)))
+        return entry
+
+    def getter(self) -> Callable[..., Kernel]:
+        """A function from the arguments to their kernel."""
+        quick = self.quick
+
+        @untraced
+        def slowly(key: Hashable, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Kernel:
+            values = [*args, *kwargs.values()]
+            entry = self.current((frozen(values), *kwargs), args, kwargs, values)
+            if all(map(is_plain, values)):
+                remember(quick, key, (entry.result, entry.unchanged))
+            return entry.result
+
+        def get(*args: Any, **kwargs: Any) -> Any:
+            values = (*args, *kwargs.values()) if kwargs else args
+            key = (values, *map(type, values), *kwargs)
+            try:
+                kernel, unchanged = quick[key]
+            except (KeyError, TypeError):
+                pass
+            else:
+                if unchanged():
+                    return kernel
+            return slowly(key, args, kwargs)
+
+        return get

@@ -12,9 +12,9 @@
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -42,6 +42,18 @@ class Described(NamedTuple):
     dtype: Any
     strides: tuple[int, ...] | None = None
     """In elements. Needed only if a `T.const` is a stride."""
+
+
+class _Undeclared:
+    """What the body sees of a tensor argument before its declaration."""
+
+    def __init__(self, shape: Sequence[int], dtype: object) -> None:
+        self._shape, self.dtype, self.was_measured = tuple(shape), DType(dtype), False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        self.was_measured = True
+        return self._shape
 
 
 class _Declared(BaseException):
@@ -87,7 +99,7 @@ class Template:
         statements, names = _own_statements(tree), parameter_names(tree)
         bare = [node.target for node in statements if isinstance(node, ast.AnnAssign) and node.value is None]
         in_body = {target.id for target in bare if isinstance(target, ast.Name)} & set(names)
-        if not in_body and not any(map(_launches, statements)):
+        if not in_body and not any(map(_launches, statements)) and not _takes_tensors(tree):
             return None
         # A template lives long, and must not keep alive whatever else the functions around it held.
         mentioned = _words(tree)
@@ -113,11 +125,14 @@ class Template:
 
         A tensor is anything with `shape` and `dtype`, such as a `Described`. One that is None is left out of the
         program: its attribute "parameters" has the names that remain. A tensor may be missing altogether if
-        `constants` has the `T.const` values that it would give.
+        `constants` has the `T.const` values that it would give. The attribute "measures" says that the program may
+        depend on sizes that it does not declare.
         """
         known = dict(constants or {})
-        declared, wanted = self._declarations(arguments, known)
+        seen = {name: self._as_seen(name, value) for name, value in arguments.items()}
+        declared, wanted = self._declarations(arguments, seen, known)
         _solve(declared, arguments, wanted, known)
+        known = {name: value for name, value in arguments.items() if type(value) is int} | known
 
         def constant(name: str, dtype: str) -> int:
             wanted.add(name)
@@ -131,24 +146,30 @@ class Template:
         builder = Builder(span_of(self.function))
         builder.constant = constant
         with builder.active():
-            tracer, made = self._start(builder, arguments), {}
+            tracer, made = self._start(builder, seen), {}
 
             def declare(name: str, annotation: Any) -> None:
                 made[name] = tracer.names[name] = parameter(name, _filled(name, annotation, arguments.get(name)))
 
             self._run(tracer, arguments, declare)
             for name in (constants or {}).keys() - wanted:
-                if name not in _words(tracer.tree):  # a value for a `T.dynamic`, or for another branch, does no harm
+                # A value for a `T.dynamic`, or for another branch, does no harm.
+                if name not in _words(tracer.tree) and not tracer.tree.args.kwarg:
                     problem = f"{self.function.__name__} has no parameter or T.const {name!r}"
                     raise ArgumentError(f"{problem}. {suggestion(name, {*wanted, *parameter_names(tracer.tree)})}")
             present = [name for name in self.parameters if name in made]
-            return finish(tracer, self.function.__name__, [made[name] for name in present], parameters=present)
+            measures = any(isinstance(each, _Undeclared) and each.was_measured for each in seen.values())
+            given = [made[name] for name in present]
+            return finish(tracer, self.function.__name__, given, parameters=present, measures=measures)
+
+    def _as_seen(self, name: str, value: Any) -> Any:
+        is_tensor = name in self.parameters and hasattr(value, "shape") and hasattr(value, "dtype")
+        return _Undeclared(value.shape, value.dtype) if is_tensor else value
 
     def _start(self, builder: Builder, arguments: Mapping[str, Any]) -> Tracer:
         tracer = Tracer(self.function, builder, self._enclosing)
         for name, value in arguments.items():
-            is_tensor = name in self.parameters and hasattr(value, "shape") and hasattr(value, "dtype")
-            tracer.names[name] = Described(tuple(value.shape), DType(value.dtype)) if is_tensor else value
+            tracer.names[name] = value
         return tracer
 
     def _run(self, tracer: Tracer, arguments: Mapping[str, Any], declare: Any) -> None:
@@ -162,7 +183,9 @@ class Template:
         tracer.declare = on_annotation
         tracer.run()
 
-    def _declarations(self, arguments: Mapping[str, Any], known: Mapping[str, int]) -> tuple[dict[str, Any], set[str]]:
+    def _declarations(
+        self, arguments: Mapping[str, Any], seen: Mapping[str, Any], known: Mapping[str, int]
+    ) -> tuple[dict[str, Any], set[str]]:
         """A first trace, with a symbol for each `T.const`. It gives the annotations, and the names of those symbols."""
         builder, declared, wanted = Builder(span_of(self.function)), {}, set()
         awaited = {name for name in self._in_body if arguments.get(name, ...) is not None}
@@ -182,7 +205,7 @@ class Template:
 
         builder.constant, builder.before_launch = constant, stop
         with builder.active():
-            tracer = self._start(builder, arguments)
+            tracer = self._start(builder, seen)
             with suppress(_Declared):
                 self._run(tracer, arguments, declare)
         return declared, wanted
@@ -191,6 +214,11 @@ class Template:
 def _launches(node: ast.AST) -> bool:
     opened = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
     return any(isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] == "Kernel" for call in opened)
+
+
+def _takes_tensors(tree: ast.FunctionDef) -> bool:
+    annotations = [node.annotation for node in (*tree.args.posonlyargs, *tree.args.args) if node.annotation]
+    return any(re.match(r"T\.(Strided)?Tensor[(\[]", ast.unparse(node)) for node in annotations)
 
 
 def _logical(annotation: TensorType, argument: Any) -> Described:
@@ -226,7 +254,8 @@ def _filled(name: str, annotation: Any, argument: Any) -> Any:
         return tuple(one(axis, size) for axis, size in enumerate(declared))
 
     strides = fill("stride", annotation.strides, argument.strides)
-    return TensorType(fill("size", shape, argument.shape), annotation.dtype or dtype_name(argument.dtype), strides)
+    dtype = annotation.dtype or dtype_name(argument.dtype)
+    return replace(annotation, shape=fill("size", shape, argument.shape), dtype=dtype, strides=strides)
 
 
 def _solve(declared: Mapping[str, Any], arguments: Mapping[str, Any], wanted: set[str], known: dict[str, int]) -> None:

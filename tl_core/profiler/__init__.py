@@ -1,7 +1,8 @@
 """Timing kernels, and checking them against a reference."""
 
+from tl_core.profiler.params import KernelParam
 from tl_core.profiler.profiler import Profiler
 from tl_core.profiler.supply import TensorSupplyType
 from tl_core.profiler.timing import do_bench
 
-__all__ = ["Profiler", "TensorSupplyType", "do_bench"]
+__all__ = ["KernelParam", "Profiler", "TensorSupplyType", "do_bench"]

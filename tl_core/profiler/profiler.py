@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tl_core.errors import ConfigError
+from tl_core.profiler.params import KernelParam
 from tl_core.profiler.supply import TensorSupplyType, supply
 from tl_core.profiler.trial import Tolerance, Trial
 from tl_core.runtime.kernel import Kernel
@@ -18,15 +20,57 @@ class Profiler:
     kernel: Kernel
     supply_type: TensorSupplyType | None = None
 
-    def _get_inputs(self, dynamic_symbolic_constraints: Mapping[str, int] | None = None) -> list[Any]:
-        return supply(self.kernel, self.supply_type, dynamic_symbolic_constraints)  # TileLang's examples call this
+    def __call__(self, *inputs: Any) -> Any:
+        return self.kernel(*inputs)
+
+    @property
+    def func(self) -> Kernel:
+        return self.kernel
+
+    adapter = func
+
+    @property
+    def params(self) -> list[KernelParam]:
+        return self.kernel.params
+
+    @property
+    def result_idx(self) -> list[int]:
+        return self.kernel.out_idx
+
+    # TileLang's examples call these two.
+    def _get_params(self, with_output: bool = False) -> list[KernelParam]:
+        return [each for at, each in enumerate(self.params) if with_output or at in self.kernel.signature.inputs]
+
+    def _get_inputs(
+        self, with_output: bool = False, dynamic_symbolic_constraints: Mapping[str, int] | None = None
+    ) -> list[Any]:
+        return supply(self.kernel.launcher.rules, self.supply_type, dynamic_symbolic_constraints, with_output)
 
     def _trial(self, inputs: Inputs, sizes: Mapping[str, int] | None = None) -> Trial:
-        return Trial(self.kernel, self._get_inputs(sizes) if inputs is None else inputs)
+        return Trial(self.kernel, self._get_inputs(False, sizes) if inputs is None else inputs)
 
-    def run_once(self, input_tensors: Inputs = None) -> Any:
-        results = self._trial(input_tensors).run()
+    def run_once(
+        self, input_tensors: Inputs | Callable[..., Any] = None, *, func: Callable[..., Any] | None = None
+    ) -> Any:
+        """The kernel's results, or those of `func`, which may also stand first."""
+        if callable(input_tensors):
+            func, input_tensors = input_tensors, None
+        trial = self._trial(input_tensors)
+        results = trial.run() if func is None else trial.expected(func)
         return results[0] if len(results) == 1 else results
+
+    def manual_assert_close(
+        self,
+        reference_program: Callable[..., Any],
+        input_tensors: Inputs = None,
+        manual_check_prog: Callable[[list[Any], list[Any]], Any] | None = None,
+    ) -> None:
+        """`manual_check_prog` takes the kernel's results and the reference's."""
+        if manual_check_prog is None:
+            raise ConfigError("manual_assert_close needs a manual_check_prog", hint="Or use assert_allclose.")
+        trial = self._trial(input_tensors)
+        expected = trial.expected(reference_program)
+        manual_check_prog(trial.run()[: len(expected)], expected)
 
     def assert_allclose(
         self,
@@ -60,5 +104,5 @@ class Profiler:
     ) -> Any:
         """Milliseconds for the kernel, or for `func` on the same inputs. `options` are those of `do_bench`."""
         trial = self._trial(input_tensors, dynamic_symbolic_constraints)
-        other = None if func is self.kernel else func
+        other = None if func is self.kernel or func is self else func
         return trial.time(other, warmup=warmup, rep=rep, _n_warmup=n_warmup, _n_repeat=n_repeat, **options)

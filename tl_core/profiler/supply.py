@@ -11,7 +11,7 @@ from tl_core.errors import ArgumentError
 from tl_core.ir.dtypes import bits, finite_range, is_float, stored_as
 from tl_core.runtime.arguments import HOST
 from tl_core.runtime.formula import Evaluator
-from tl_core.runtime.kernel import Kernel
+from tl_core.runtime.rules import Rules
 from tl_core.runtime.signature import Parameter, contiguous, names_in_any
 
 
@@ -58,14 +58,16 @@ def _own_strides(parameter: Parameter, known: Mapping[str, int]) -> list[int]:
     return [*(stride // 2 if bits(parameter.dtype) == 4 else stride for stride in leading), last]
 
 
-def supply(kernel: Kernel, kind: TensorSupplyType | None, sizes: Mapping[str, int] | None = None) -> list[Any]:
+def supply(
+    rules: Rules, kind: TensorSupplyType | None, sizes: Mapping[str, int] | None = None, with_output: bool = False
+) -> list[Any]:
     """The same values each time: PyTorch's tensors if it is imported and reaches the device, else NumPy's.
 
     `sizes` has the values of symbols and scalars, by name. Any other scalar is 1.
     """
-    signature, random, torch = kernel.signature, np.random.default_rng(0), sys.modules.get("torch")
-    known, on_host = dict(sizes or {}), kernel.launcher.rules.device_type == HOST
-    parameters = [signature.parameters[position] for position in signature.inputs]
+    signature, random, torch = rules.signature, np.random.default_rng(0), sys.modules.get("torch")
+    known, on_host = dict(sizes or {}), rules.device_type == HOST
+    parameters = [each for at, each in enumerate(signature.parameters) if with_output or at in signature.inputs]
     if unknown := sorted(names_in_any([size for each in parameters for size in each.shape or ()]) - known.keys()):
         way_out = f"give input tensors, or dynamic_symbolic_constraints={{{unknown[0]!r}: ...}}"
         raise ArgumentError(f"cannot make up inputs for {signature.name} without the size {unknown[0]}: {way_out}")

@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from tl_core.errors import ConfigError, suggestion
-from tl_core.runtime import device
+from tl_core.runtime.device import synchronize_all
 
-_FLUSH_BYTES = 2**28
-"""More than any GPU's L2 cache."""
 _MAX_RUNS = 2000
 _SUMMARIES: dict[str, Any] = {"mean": np.mean, "median": np.median, "min": np.min, "max": np.max}
 
@@ -28,46 +26,54 @@ def do_bench(
     backend: str = "event",
     return_mode: str = "mean",
     *,
+    device: Any = None,
+    cache_size: int = 256,
+    early_stop_baseline: float | None = None,
     setup: Callable[[], Any] | None = None,
     on_host: bool = False,
 ) -> Any:
     """The milliseconds that `fn()` takes, after `warmup` ms of runs and over `rep` ms, or over counts if given.
 
-    Where PyTorch has a GPU, each run is timed between events, with L2 flushed. Otherwise it is timed by the clock, and
-    waits for the device unless `on_host`. `setup` is called before each run, and is not timed. `fast_flush` and
-    `backend` choose among TileLang's timers, and have no effect.
+    Where PyTorch has a GPU, each run is timed between events on `device`, after `cache_size` MiB are written to flush
+    L2. Otherwise, or if `backend` is "wall", it is timed by the clock, and waits for the device unless `on_host`.
+    `setup` is called before each run, and is not timed. If the first runs take more than `early_stop_baseline` ms,
+    they are the only ones. `fast_flush` has no effect.
     """
     if return_mode not in _SUMMARIES:
         raise ConfigError(f"do_bench has no return_mode {return_mode!r}", hint=suggestion(return_mode, _SUMMARIES))
     torch = sys.modules.get("torch")
-    measure: Any = _by_events
-    if on_host or not (torch and torch.cuda.is_available()):
+    measure: Any = functools.partial(_by_events, device=device, flush_mib=cache_size)
+    if on_host or backend == "wall" or str(device) == "cpu" or not (torch and torch.cuda.is_available()):
         measure = functools.partial(_by_clock, wait=(lambda: None) if on_host else _wait)
     prepare = setup or (lambda: None)
     measure(fn, prepare, 1)  # which may compile
     start = time.perf_counter()
-    measure(fn, prepare, 2)
+    times = measure(fn, prepare, 2)
     each = (time.perf_counter() - start) / 2 * 1e3
-    warm_runs, runs = (min(int(budget / each) + 1, _MAX_RUNS) for budget in (warmup, rep))
-    measure(fn, prepare, _n_warmup or warm_runs)
-    times = measure(fn, prepare, _n_repeat or runs)
+    if early_stop_baseline is None or min(times) <= early_stop_baseline:
+        warm_runs, runs = (min(int(budget / each) + 1, _MAX_RUNS) for budget in (warmup, rep))
+        measure(fn, prepare, _n_warmup or warm_runs)
+        times = measure(fn, prepare, _n_repeat or runs)
     if quantiles is not None:
         found = np.quantile(times, quantiles).tolist()
         return found[0] if len(found) == 1 else found
     return float(_SUMMARIES[return_mode](times))
 
 
-def _by_events(fn: Callable[[], Any], prepare: Callable[[], Any], runs: int) -> list[float]:
+def _by_events(
+    fn: Callable[[], Any], prepare: Callable[[], Any], runs: int, device: Any, flush_mib: int
+) -> list[float]:
     torch = sys.modules["torch"]
-    flush = torch.empty(_FLUSH_BYTES, dtype=torch.int8, device="cuda")
-    spans = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(runs)]
-    for begin, end in spans:
-        prepare()
-        flush.zero_()  # it also keeps the GPU busy while the host queues the call
-        begin.record()
-        fn()
-        end.record()
-    torch.cuda.synchronize()
+    with torch.cuda.device(device):
+        flush = torch.empty(flush_mib << 20, dtype=torch.int8, device="cuda")
+        spans = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(runs)]
+        for begin, end in spans:
+            prepare()
+            flush.zero_()  # it also keeps the GPU busy while the host queues the call
+            begin.record()
+            fn()
+            end.record()
+        torch.cuda.synchronize()
     return [begin.elapsed_time(end) for begin, end in spans]
 
 
@@ -84,6 +90,8 @@ def _by_clock(fn: Callable[[], Any], prepare: Callable[[], Any], runs: int, wait
 
 
 def _wait() -> None:
-    device.synchronize_all()
+    synchronize_all()
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     if cupy := sys.modules.get("cupy"):
         cupy.cuda.runtime.deviceSynchronize()

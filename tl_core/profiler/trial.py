@@ -47,7 +47,7 @@ class Trial:
         self._values = kernel.outputs.complete(
             inputs, frameworks.numpy_allocator if from_numpy else frameworks.allocator
         )
-        written = [position for position in signature.inputs if signature.parameters[position].written]
+        written = signature.mutated
         self._saved = {position: _copy(self._values[position]) for position in written}
         self._results = [*signature.returned, *written]
 

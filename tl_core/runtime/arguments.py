@@ -17,7 +17,7 @@ from tl_core.ir.dtypes import SCALARS, is_float
 from tl_core.runtime.formula import Evaluator, Formula
 
 # Kinds of argument, numbered as in tvm/ffi/c_api.h.
-OTHER, INTEGER, BOOLEAN, REAL, TENSOR = 0, 1, 2, 3, 70
+OTHER, NONE, INTEGER, BOOLEAN, REAL, TENSOR = -1, 0, 1, 2, 3, 70
 OBJECT_HEADER = 24
 """The bytes of a tvm-ffi tensor that come before its `DLTensor`."""
 
@@ -121,7 +121,7 @@ class Call(Evaluator):
         if kind == "resident":
             return self.resident_blocks[where[0]]
         argument = self.arguments[where[0]]
-        if argument is None:  # an output that is not there yet, which then counts as empty
+        if argument is None:  # an absent tensor, or an output that is not there yet. Its kind is NONE, and it is empty
             return 0
         if kind == "kind":
             return {Tensor: TENSOR, bool: BOOLEAN, int: INTEGER, float: REAL}.get(type(argument), OTHER)

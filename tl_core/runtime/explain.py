@@ -12,7 +12,8 @@ from tl_core.runtime.signature import Signature
 
 
 def describe_variant(variant: Variant, signature: Signature) -> str:
-    names = ", ".join(signature.parameters[position].name for position in sorted(variant.irregular))
+    irregular = sorted(variant.irregular.difference(signature.optional))
+    names = ", ".join(signature.parameters[position].name for position in irregular)
     traits = [f"any alignment and strides of {names}"] * bool(names)
     traits += ["64-bit indices"] * variant.wide + ["overlapping tensors"] * variant.overlapping
     return "; ".join(traits) or "aligned tensors that do not overlap"

@@ -1,4 +1,7 @@
-"""The little that DLPack leaves to each array library: making arrays, and naming its stream. None is imported here."""
+"""The little that DLPack leaves to each array library: making arrays, naming its stream, and noting writes.
+
+No library is imported here.
+"""
 
 import functools
 import sys
@@ -25,6 +28,17 @@ def untraced(function: Function) -> Function:
         return (disable(function) if disable else function)(*args, **kwargs)
 
     return cast(Function, call)
+
+
+class _WriteMarkers(dict[type, Callable[[tuple[Any, ...]], object]]):
+    def __missing__(self, kind: type) -> Callable[[tuple[Any, ...]], object]:
+        torch = sys.modules.get("torch")
+        # This is all that torch.autograd.graph.increment_version calls. `len` does nothing, with no Python frame.
+        return self.setdefault(kind, torch._C._increment_version if torch and issubclass(kind, torch.Tensor) else len)
+
+
+WRITE_MARKERS = _WriteMarkers()
+"""For each type of array, what tells its library that a tuple of them was written. Autograd needs to know."""
 
 
 def numpy_allocator(kind: type, dtype: str, on_host: bool) -> Allocate:

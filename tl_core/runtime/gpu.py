@@ -4,6 +4,7 @@ import ctypes
 import struct
 import threading
 import weakref
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -14,12 +15,13 @@ from tl_core.errors import DeviceError
 from tl_core.pipeline import Variant
 from tl_core.runtime import frameworks, native
 from tl_core.runtime.archive import Build
-from tl_core.runtime.arguments import INTEGER, REAL, TENSOR, Tensor
+from tl_core.runtime.arguments import INTEGER, NONE, REAL, TENSOR, Tensor
 from tl_core.runtime.device import Device, device_of
 from tl_core.runtime.launcher import Launcher
 from tl_core.runtime.native import Stub
 from tl_core.runtime.plan import Plan
-from tl_core.runtime.support import NO_DEVICE, Function, MapState, Site, ffi_library, support
+from tl_core.runtime.rules import UNKNOWN_DEVICE
+from tl_core.runtime.support import NO_DEVICE, Function, MapState, Site, ffi_library, marking_writes, support
 from tl_core.runtime.variants import Variants
 
 MAX_SITES = 64
@@ -87,12 +89,16 @@ class GpuLauncher(Launcher):
             return self._stub(self.usual.plans)
 
     @cached_property
-    def entry(self) -> tvm_ffi.Function:
-        return self.first.entry()
+    def _entry(self) -> Callable[..., None]:
+        return marking_writes(self.first.entry(), self.rules.signature.mutated)
+
+    def native_launch(self) -> Callable[..., None]:
+        """`launch`, with no Python frame."""
+        return marking_writes(self.first.entry(), self.rules.signature.mutated, kept=self)
 
     def launch(self, *values: Any) -> None:
         try:
-            self.entry(*values)
+            self._entry(*values)
         except BufferError:  # DLPack refused an argument before native code saw it, and does not say which
             self.rules.admit(values)
             raise
@@ -103,15 +109,16 @@ class GpuLauncher(Launcher):
         self.usual.binary.require()
         driver = self.backend.driver()
         call = self.rules.admit(_unpack(address, count))
-        first, call_class = self.rules.first_tensor, call(self.rules.call_class)
-        index = driver.current_device() if first is None else call.arguments[first].device
+        index, call_class = call(self.rules.device), call(self.rules.call_class)
+        if index == UNKNOWN_DEVICE:
+            index = driver.current_device()
         site, build, module = self._sites.get((call_class, index)) or self._add(call_class, device_of(driver, index))
         self.check_limits(call, build, [function.resident_blocks for function in module.functions])
         _RUN(support().run.value or 0)(ctypes.addressof(site), b"".join(map(_pack, call.arguments)))
         return 0
 
     def stream(self, device: int, _: int = 0) -> int:
-        return frameworks.current_stream(device, self.rules.first_tensor is not None)
+        return frameworks.current_stream(device, has_tensors=bool(self.rules.bit_of))
 
     def fail(self, status: int, _: int) -> int:
         raise DeviceError(f"{self.rules.signature.name} was not launched: {self.backend.driver().reason(status)}")
@@ -152,6 +159,8 @@ def _unpack(address: int, count: int) -> list[Any]:
 
 def _pack(argument: Any) -> bytes:
     """A checked argument as a `TVMFFIAny`, in the plain form that native code reads."""
+    if argument is None:
+        return struct.pack("qQ", NONE, 0)
     if isinstance(argument, Tensor):
         return struct.pack("qQ", TENSOR, argument.owner.__chandle__())
     if isinstance(argument, float):

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tl_core.backend.backend import HostBackend, HostLaunch, TensorMap
 from tl_core.ir.dtypes import stored_as
 from tl_core.pipeline import Variant
 from tl_core.runtime.archive import Build
 from tl_core.runtime.arguments import Call
-from tl_core.runtime.frameworks import untraced
+from tl_core.runtime.frameworks import WRITE_MARKERS, untraced
 from tl_core.runtime.launcher import Launcher
 from tl_core.runtime.plan import Argument, ScalarArgument, TensorArgument, arguments_of
 from tl_core.runtime.scalars import from_bits
@@ -31,6 +33,8 @@ class HostLauncher(Launcher):
         self.check_limits(call, build, [blocks + -blocks % plan.cluster for plan in build.plans])
         if build.variant not in self._loaded:
             self._loaded[build.variant] = self.backend.load(build.binary)
+        for position in self.rules.signature.mutated:
+            WRITE_MARKERS[type(values[position])]((values[position],))
         for index, plan in enumerate(build.plans):
             if call(plan.runs):
                 self._loaded[build.variant](self._host_launch(call, build, index))
@@ -46,8 +50,9 @@ class HostLauncher(Launcher):
 
     def _value(self, call: Call, argument: Argument) -> Any:
         if isinstance(argument, TensorArgument):
-            dtype = self.rules.signature.parameters[argument.position].dtype
-            return call.arguments[argument.position].view(stored_as(dtype))
+            dtype = stored_as(self.rules.signature.parameters[argument.position].dtype)
+            tensor = call.arguments[argument.position]
+            return np.empty(0, dtype) if tensor is None else tensor.view(dtype)
         if isinstance(argument, ScalarArgument):
             return from_bits(call(argument.value), argument.dtype)
         sizes, strides = tuple(map(call, argument.sizes)), tuple(map(call, argument.strides))

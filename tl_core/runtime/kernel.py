@@ -1,12 +1,12 @@
 """A compiled program, and `compile`."""
 
 import os
-import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-import tvm_ffi
 from tvm.tirx import PrimFunc
 
 from tl_core import plugins, targets
@@ -25,28 +25,59 @@ from tl_core.runtime.negation import negatable
 from tl_core.runtime.outputs import Outputs
 from tl_core.runtime.rules import Rules
 from tl_core.runtime.signature import Signature, signature_of
+from tl_core.runtime.tilelang_names import TileLangKernel
 from tl_core.runtime.variants import Recipe, Variants
 
 if TYPE_CHECKING:
     from tl_core.profiler import Profiler
 
+OutIdx = int | Sequence[int] | None
+PassConfigs = Mapping[Any, Any] | None
+Flags = str | Sequence[str] | None
 
-class Kernel:
+
+class Kernel(TileLangKernel):
     """Call it with the program's parameters, except those in `out_idx`, which it allocates and returns."""
 
-    def __init__(self, launcher: Launcher) -> None:
+    # Each kernel has its own `__call__`, so that a call can reach native code without a Python frame.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
+    def __init__(
+        self,
+        func: PrimFunc,
+        out_idx: OutIdx = None,
+        execution_backend: str | None = None,
+        target: targets.TargetLike = "auto",
+        target_host: targets.TargetLike = None,
+        verbose: bool | None = False,
+        pass_configs: PassConfigs = None,
+        *,
+        compile_flags: Flags = None,
+    ) -> None:
+        """`compile`, with its arguments in the order of TileLang's `JITKernel`."""
+        self._attach(compile(func, out_idx, target, pass_configs, compile_flags, verbose=verbose).launcher)
+
+    @classmethod
+    def launching(cls, launcher: Launcher) -> "Kernel":
+        kernel = cls.__new__(cls)
+        kernel._attach(launcher)
+        return kernel
+
+    def _attach(self, launcher: Launcher) -> None:
         self.launcher, self.signature = launcher, launcher.rules.signature
         self.outputs = Outputs(launcher.rules)
-        self._launch, self._negatable = launcher.launch, negatable(self.signature)
-        self._passed_as_is = None if self.signature.outputs else len(self.signature.parameters)
+        checked = negatable(self.signature)
+        is_native = isinstance(launcher, GpuLauncher) and not self.signature.outputs and not checked
+        # Through the descriptor, as a subclass may have a `__call__` of its own that ends in this one.
+        _CALL.__set__(self, self._first_native_call if is_native else _caller(launcher, self.outputs, checked))
 
-    def __call__(self, *inputs: Any) -> Any:
-        values = inputs if len(inputs) == self._passed_as_is else self.outputs.complete(inputs)
-        for at in self._negatable:
-            if getattr(values[at], "is_neg", bool)():
-                raise self.launcher.rules.refusal(at, "is a lazily negated view: pass its resolve_neg()")
-        self._launch(*values)
-        return None if values is inputs else self.outputs.returned(values)
+    @untraced
+    def _first_native_call(self, *inputs: Any) -> None:
+        """There is no machine code yet, and Python can name what DLPack refuses."""
+        assert isinstance(self.launcher, GpuLauncher)
+        self.launcher.launch(*inputs)
+        _CALL.__set__(self, self.launcher.native_launch())
 
     def __repr__(self) -> str:
         return f"<Kernel {self.signature.name} for {self.target}>"
@@ -76,7 +107,7 @@ class Kernel:
         """The cubin or code object of the usual variant."""
         return self.launcher.usual.binary.require().image
 
-    def get_kernel_source(self) -> str:
+    def get_kernel_source(self, kernel_only: bool = True) -> str:
         return self.launcher.usual.binary.source
 
     def get_assembly(self) -> str:
@@ -114,24 +145,22 @@ class Kernel:
         return custom_op(self, name)
 
 
-class _NativeKernel(tvm_ffi.Function, Kernel):
-    """A kernel with nothing to allocate. Calling it reaches native code without a Python frame."""
-
-    __init__, __repr__, __reduce__ = Kernel.__init__, Kernel.__repr__, Kernel.__reduce__
+_CALL = vars(Kernel)["__call__"]
 
 
-class _UncalledKernel(_NativeKernel):
-    """A `_NativeKernel` until its first launch: it has no machine code yet, and can name what DLPack refuses."""
+def _caller(launcher: Launcher, outputs: Outputs, negatable: Sequence[int]) -> Callable[..., Any]:
+    signature, launch = launcher.rules.signature, launcher.launch
+    passed_as_is = None if signature.outputs else len(signature.parameters)
 
-    launcher: GpuLauncher
-    _changing = threading.Lock()
+    def call(*inputs: Any) -> Any:
+        values = inputs if len(inputs) == passed_as_is else outputs.complete(inputs)
+        for at in negatable:
+            if getattr(values[at], "is_neg", bool)():
+                raise launcher.rules.refusal(at, "is a lazily negated view: pass its resolve_neg()")
+        launch(*values)
+        return None if values is inputs else outputs.returned(values)
 
-    def __call__(self, *inputs: Any) -> None:
-        self.launcher.launch(*inputs)
-        with self._changing:
-            if type(self) is _UncalledKernel:
-                self.__move_handle_from__(self.launcher.first.entry())
-                self.__class__ = _NativeKernel  # type: ignore[assignment]
+    return call
 
 
 def rules_for(signature: Signature, backend: Backend) -> Rules:
@@ -141,11 +170,9 @@ def rules_for(signature: Signature, backend: Backend) -> Rules:
 
 def assemble(backend: Backend, variants: Variants) -> Kernel:
     if isinstance(backend, HostBackend):
-        return Kernel(HostLauncher(backend, variants))
+        return Kernel.launching(HostLauncher(backend, variants))
     assert isinstance(backend, GpuBackend), "a backend is a HostBackend or a GpuBackend"
-    launcher = GpuLauncher(backend, variants)
-    signature = variants.rules.signature
-    return Kernel(launcher) if signature.outputs or negatable(signature) else _UncalledKernel(launcher)
+    return Kernel.launching(GpuLauncher(backend, variants))
 
 
 def kernel_from(recipe: Recipe, builds: Iterable[Build] = ()) -> Kernel:
@@ -159,10 +186,10 @@ def kernel_from(recipe: Recipe, builds: Iterable[Build] = ()) -> Kernel:
 
 def recipe_for(
     program: PrimFunc,
-    out_idx: int | Sequence[int] | None = None,
-    target: str | None = "auto",
-    pass_configs: Mapping[Any, Any] | None = None,
-    compile_flags: str | Sequence[str] | None = None,
+    out_idx: OutIdx = None,
+    target: targets.TargetLike = "auto",
+    pass_configs: PassConfigs = None,
+    compile_flags: Flags = None,
 ) -> Recipe:
     require_program(program)
     backend, options = targets.resolve(target), options_from(pass_configs, compile_flags, program)
@@ -175,14 +202,14 @@ def recipe_for(
 @untraced
 def compile(
     program: PrimFunc,
-    out_idx: int | Sequence[int] | None = None,
-    target: str | None = "auto",
-    pass_configs: Mapping[Any, Any] | None = None,
-    compile_flags: str | Sequence[str] | None = None,
+    out_idx: OutIdx = None,
+    target: targets.TargetLike = "auto",
+    pass_configs: PassConfigs = None,
+    compile_flags: Flags = None,
     *,
     execution_backend: str | None = None,
-    target_host: str | None = None,
-    verbose: bool = False,
+    target_host: targets.TargetLike = None,
+    verbose: bool | None = False,
 ) -> Kernel:
     """Build a program for its usual class of call, or find it in the cache. No GPU is needed.
 
@@ -195,3 +222,32 @@ def compile(
     if verbose:
         print(kernel.explain())
     return kernel
+
+
+def par_compile(
+    funcs: Iterable[PrimFunc],
+    out_idx: OutIdx = None,
+    *,
+    num_workers: int | None = None,
+    ignore_error: bool = False,
+    executor: str = "thread",
+    **settings: Any,
+) -> list[Kernel | None]:
+    """`compile` for each program, in threads whatever the `executor`. With `ignore_error`, a refused one gives None."""
+    return in_parallel(lambda program: compile(program, out_idx, **settings), funcs, num_workers, ignore_error)
+
+
+def in_parallel(
+    make: Callable[[Any], Kernel], items: Iterable[Any], workers: int | None, ignore_error: bool
+) -> list[Kernel | None]:
+    def one(item: Any) -> Kernel | None:
+        try:
+            return make(item)
+        except CompileError as error:
+            if not ignore_error:
+                raise
+            warnings.warn(str(error), stacklevel=1)
+            return None
+
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(one, items))

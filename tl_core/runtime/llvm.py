@@ -99,6 +99,10 @@ class Body(Evaluator):
         result = quotient if name.endswith("div") else operate("sub", a, operate("mul", quotient, b))
         return result if positive else operate("select", operate("ne", b, 0), result, 0)
 
+    def tensor(self, position: int) -> str:
+        """A pointer to the tvm-ffi tensor that is this argument."""
+        return self.load("ptr", "ptr %args", ANY_BYTES * position + ANY_VALUE)
+
     def fact(self, kind: str, *where: int) -> _Value:
         argument = ANY_BYTES * where[0]
         if kind == "kind":
@@ -111,8 +115,7 @@ class Body(Evaluator):
             return self.operate("select", self.operate("eq", self.fact("kind", *where), REAL), value, converted)
 
         def field(kind: str, name: str) -> str:
-            tensor = self.load("ptr", "ptr %args", argument + ANY_VALUE)
-            return self.load(kind, tensor, OBJECT_HEADER + getattr(DLTensor, name).offset)
+            return self.load(kind, self.tensor(where[0]), OBJECT_HEADER + getattr(DLTensor, name).offset)
 
         if kind == "address":
             return self.operate("add", field("i64", "data"), field("i64", "byte_offset"))

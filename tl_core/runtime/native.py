@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import tvm_ffi
 
 from tl_core.runtime import llvm
+from tl_core.runtime.arguments import OBJECT_HEADER, TENSOR, DLTensor
 from tl_core.runtime.formula import Formula, equal, every, leaf, some
 from tl_core.runtime.llvm import Body, bare, pointer_to
 from tl_core.runtime.plan import MapArgument, Plan, TensorArgument
@@ -30,6 +31,17 @@ define i32 @__tvm_ffi_link(ptr %unused, ptr %args, i32 %count, ptr %result) #0 {
   ret i32 0
 }}
 """
+
+
+_ZEROS = (ctypes.c_int64 * 64)()
+
+
+class _AbsentTensor(ctypes.Structure):
+    _fields_ = (("header", ctypes.c_char * OBJECT_HEADER), ("tensor", DLTensor))
+
+
+_ABSENT = _AbsentTensor(tensor=DLTensor(size=_ZEROS, stride=_ZEROS))
+"""What is read in place of None, so that reading needs no branch. All its facts are 0."""
 
 
 def maps_of(plans: Sequence[Plan]) -> list[MapArgument]:
@@ -54,6 +66,17 @@ class Stub:
 
 class _SiteBody(Body):
     """A body that also has the parameter `%site`."""
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__(rules.definitions)
+        self._optional = rules.signature.optional
+
+    def tensor(self, position: int) -> str:
+        given = super().tensor(position)
+        if position not in self._optional:
+            return given
+        is_present = self.truth(self(equal(leaf("kind", position), TENSOR)))
+        return self.pure("ptr", f"select {is_present}, {given}, ptr {pointer_to(ctypes.pointer(_ABSENT))}")
 
     def site(self, kind: str, name: str) -> str:
         return self.load(kind, "ptr %site", getattr(Site, name).offset)
@@ -82,14 +105,13 @@ class _SiteBody(Body):
 
 
 def _admit(rules: Rules, plans: Sequence[Plan], grid_limits: Sequence[int]) -> str:
-    body = _SiteBody(rules.definitions)
+    body = _SiteBody(rules)
     body.unless(body.do("i1", f"icmp eq i32 %count, {len(rules.signature.parameters)}"), "other")
     for stage in rules.stages:
         body.unless(body(every(check.holds for check in stage)), "other")
     # With no tensor to tell the device, only Python can choose the site.
-    device: Formula = 2**32 if rules.first_tensor is None else leaf("device", rules.first_tensor)
     published = body.do("i64", f"load atomic i64, {body.offset('ptr %site', Site.device.offset)} acquire, align 8")
-    body.unless(body.operate("eq", body(device), published), "other")
+    body.unless(body.operate("eq", body(rules.device), published), "other")
     body.unless(body.operate("eq", body(rules.call_class), body.site("i64", "call_class")), "other")
     for plan in plans:
         fits = every(holds for holds, _, _ in plan.limits(grid_limits))
@@ -108,7 +130,7 @@ other:
 
 def _launches(rules: Rules, plans: Sequence[Plan]) -> str:
     """Works out every value, then encodes every tensor map, and only then makes the launches."""
-    body = _SiteBody(rules.definitions)
+    body = _SiteBody(rules)
     encodings: list[tuple[str, str]] = []
     launches: list[tuple[str, str]] = []
 

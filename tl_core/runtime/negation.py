@@ -20,4 +20,5 @@ def _takes_every_second_float(parameter: Parameter) -> bool:
 
 def negatable(signature: Signature) -> list[int]:
     """The positions at which a negated view may pass all other checks."""
-    return [at for at in signature.inputs if _takes_every_second_float(signature.parameters[at])]
+    required = [at for at in signature.inputs if at not in signature.optional]
+    return [at for at in required if _takes_every_second_float(signature.parameters[at])]

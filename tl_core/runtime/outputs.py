@@ -5,7 +5,7 @@ from typing import Any
 
 from tl_core.ir.dtypes import bits
 from tl_core.runtime import frameworks
-from tl_core.runtime.arguments import HOST
+from tl_core.runtime.arguments import HOST, NONE, TENSOR, describe
 from tl_core.runtime.formula import OPERATIONS, Formula, Term
 from tl_core.runtime.rules import Rules
 
@@ -16,12 +16,12 @@ _Step = tuple[int, frameworks.Allocate, _Reader]
 
 
 class Outputs:
-    """It reads only `.shape` and scalars, so it is quick, and works on PyTorch's symbolic sizes too."""
+    """It reads only sizes, strides and scalars, so it is quick, and works on PyTorch's symbolic sizes too."""
 
     def __init__(self, rules: Rules) -> None:
         self.rules, signature = rules, rules.signature
         self._returned, self._inputs = signature.returned, signature.inputs
-        self._example = next((self._inputs.index(at) for at in signature.tensors if at in self._inputs), None)
+        self._examples = [self._inputs.index(at) for at in signature.tensors if at in self._inputs]
         self._on_host = rules.device_type == HOST
         self._steps: dict[tuple[type, _Allocator], list[_Step]] = {}
 
@@ -55,14 +55,25 @@ class Outputs:
             operate, readers = OPERATIONS[kind], [self._reader(operand) for operand in operands]
             return lambda inputs: operate(*[read(inputs) for read in readers])
         index, axis = self._inputs.index(operands[0]), operands[-1]
-        return (lambda inputs: inputs[index].shape[axis]) if kind == "size" else lambda inputs: inputs[index]
+        read: _Reader = {
+            "size": lambda inputs: inputs[index].shape[axis],
+            "stride": lambda inputs: _stride(inputs[index], axis),
+            "integer": lambda inputs: inputs[index],
+            "kind": lambda _: TENSOR,
+        }[kind]
+        if operands[0] in self.rules.signature.optional:
+            return lambda inputs: NONE if inputs[index] is None else read(inputs)
+        return read
 
     def complete(self, inputs: Sequence[Any], allocator: _Allocator = frameworks.allocator) -> list[Any]:
         """A value for every parameter: the inputs, with new arrays among them."""
         values = list(inputs)
         if len(values) != len(self._inputs):
             self.rules.count(len(values), self._inputs)
-        like = None if self._example is None else inputs[self._example]
+        like = None
+        for index in self._examples:
+            if (like := inputs[index]) is not None:
+                break
         try:
             for position, allocate, shape in self._steps.get((type(like), allocator)) or self._plan(like, allocator):
                 values.insert(position, allocate(shape(inputs), like))
@@ -81,3 +92,7 @@ class Outputs:
         if len(self._returned) == 1:
             return values[self._returned[0]]
         return [values[position] for position in self._returned] or None
+
+
+def _stride(tensor: Any, axis: int) -> Any:
+    return tensor.stride(axis) if hasattr(tensor, "stride") else describe(tensor, "").stride[axis]

@@ -43,6 +43,8 @@ def _named_inputs(signature: Signature) -> dict[str, Parameter]:
 
 
 def _type(parameter: Parameter, number: int) -> str:
+    if parameter.optional:
+        return "Tensor?"
     if parameter.shape is not None:
         return f"Tensor(a{number}!)" if parameter.written else "Tensor"
     return "float" if is_float(parameter.dtype) else "bool" if parameter.dtype == "bool" else "SymInt"

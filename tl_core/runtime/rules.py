@@ -8,12 +8,13 @@ from tl_core.errors import ArgumentError
 from tl_core.ir.dtypes import bits, finite_range, is_float, itemsize
 from tl_core.pipeline.variant import ALIGNMENT, NARROW_LIMIT, Variant
 from tl_core.runtime import arguments, symbols
-from tl_core.runtime.arguments import BOOLEAN, INTEGER, REAL, TENSOR, Call, Tensor, device_name, dtype_code
-from tl_core.runtime.formula import Formula, equal, every, leaf, maximum, minimum, named, some, spell, within
+from tl_core.runtime.arguments import BOOLEAN, INTEGER, NONE, REAL, TENSOR, Call, Tensor, device_name, dtype_code
+from tl_core.runtime.formula import Formula, equal, every, leaf, maximum, minimum, named, select, some, spell, within
 from tl_core.runtime.signature import Parameter, Signature, contiguous, names_in_any
 
 # A class of call is a word: these two bits, then one for each tensor, of which the last serves all that remain.
 _WIDE, _OVERLAPPING, _FIRST_TENSOR, _LAST_BIT = 0, 1, 2, 62
+UNKNOWN_DEVICE = 2**32
 
 
 class Check(NamedTuple):
@@ -36,21 +37,24 @@ class Rules:
 
         ordered = [(position, signature.parameters[position]) for position in (*signature.inputs, *signature.outputs)]
         tensors = [(position, parameter) for position, parameter in ordered if parameter.shape is not None]
-        self.first_tensor = tensors[0][0] if tensors else None
+        self.device: Formula = UNKNOWN_DEVICE
+        """That of the first tensor that a call passes."""
+        for position, parameter in reversed(tensors):
+            self.device = select(symbols.is_present(position, parameter), leaf("device", position), self.device)
         self.stages = [
             [_kind(*each) for each in ordered],
-            [check for each in tensors for check in self._type(*each)],
+            [_unless_absent(check, each[1]) for each in tensors for check in self._type(*each)],
             [
                 *(_range(*each) for each in ordered if each[1].shape is None and not is_float(each[1].dtype)),
                 *self._symbol_ranges(),
-                *(check for each in tensors for check in self._layout(*each)),
+                *(_unless_absent(check, each[1]) for each in tensors for check in self._layout(*each)),
             ],
         ]
 
-        # A tensor that is never touched counts too, since passes may learn of symbols from its being regular.
-        tensors.sort(key=lambda each: each[0])
-        self.bit_of = {position: min(_FIRST_TENSOR + rank, _LAST_BIT) for rank, (position, _) in enumerate(tensors)}
-        flags = [(self.bit_of[position], equal(_regular(position, parameter), 0)) for position, parameter in tensors]
+        # Passes learn of symbols from a tensor's being regular, so one that may be absent never is.
+        required = [position for position in signature.tensors if position not in signature.optional]
+        self.bit_of = {position: min(_FIRST_TENSOR + rank, _LAST_BIT) for rank, position in enumerate(required)}
+        flags = [(bit, equal(_regular(at, signature.parameters[at]), 0)) for at, bit in self.bit_of.items()]
         used = [(position, parameter) for position, parameter in tensors if parameter.used]
         flags += [(_WIDE, self._wide(tensors, grid_limits)), (_OVERLAPPING, _overlapping(used))]
         self.call_class: Formula = 0
@@ -61,6 +65,7 @@ class Rules:
 
     def variant(self, call_class: int) -> Variant:
         irregular = frozenset(position for position, bit in self.bit_of.items() if call_class >> bit & 1)
+        irregular |= frozenset(self.signature.optional)
         return Variant(irregular, bool(call_class >> _WIDE & 1), bool(call_class >> _OVERLAPPING & 1))
 
     def count(self, given: int, positions: Sequence[int]) -> None:
@@ -89,7 +94,7 @@ class Rules:
         return ArgumentError(f"{self.signature.name}: argument {self.signature.parameters[position].name!r} {fault}")
 
     def _type(self, position: int, parameter: Parameter) -> Iterator[Check]:
-        first, rank, packed = self.first_tensor or 0, len(parameter.shape or ()), bits(parameter.dtype) == 4
+        rank, packed = len(parameter.shape or ()), bits(parameter.dtype) == 4
         dtypes = ["uint8", "int8", f"{parameter.dtype}x2"] if packed else [parameter.dtype]
         wanted = f"uint8, with two {parameter.dtype} in each byte" if packed else parameter.dtype
         yield Check(
@@ -100,13 +105,13 @@ class Rules:
                 f"but this kernel runs on {device_name(self.device_type)}"
             ),
         )
-        if position != first and self.device_type != arguments.HOST:
+        if self.device != leaf("device", position) and self.device_type != arguments.HOST:
             yield Check(
                 position,
-                equal(leaf("device", position), leaf("device", first)),
+                equal(leaf("device", position), self.device),
                 lambda call: (
                     f"is on device {call.arguments[position].device}, "
-                    f"but {self.signature.parameters[first].name!r} is on device {call.arguments[first].device}"
+                    f"but {self._first_tensor(call)!r} is on device {call(self.device)}"
                 ),
             )
         yield Check(
@@ -122,6 +127,10 @@ class Rules:
                 f"but must have {rank} dimensions: {_listed(parameter.shape or ())}"
             ),
         )
+
+    def _first_tensor(self, call: Call) -> str:
+        first = next(at for at in self.signature.inputs if isinstance(call.arguments[at], Tensor))
+        return self.signature.parameters[first].name
 
     def _symbol_ranges(self) -> Iterator[Check]:
         for name, dtype in self.signature.symbols:
@@ -165,7 +174,8 @@ class Rules:
 
     def _origin(self, name: str, call: Call) -> str:
         source = self.symbols.sources.get(name)
-        origin = f" (from {self.signature.parameters[source.position].name!r})" if source else ""
+        is_given = source and call.arguments[source.position] is not None
+        origin = f" (from {self.signature.parameters[source.position].name!r})" if source and is_given else ""
         return f"{name} = {call(named(name))}{origin}"
 
     def _wide(self, tensors: list[tuple[int, Parameter]], grid_limits: Sequence[int]) -> Formula:
@@ -190,7 +200,17 @@ def _kind(position: int, parameter: Parameter) -> Check:
         low, high, wanted = INTEGER, BOOLEAN, f"an integer ({parameter.dtype})"
     kind = leaf("kind", position)
     holds = equal(kind, low) if low == high else within(kind, low, high)
-    return Check(position, holds, lambda call: f"must be {wanted}, not {type(call.arguments[position]).__name__}")
+
+    def fault(call: Call) -> str:
+        given = call.arguments[position]
+        reason = ". Only an input that the program never uses may be None" * (given is None and low == TENSOR)
+        return f"must be {wanted}, not {type(given).__name__}{reason}"
+
+    return Check(position, some([holds, equal(kind, NONE)]) if parameter.optional else holds, fault)
+
+
+def _unless_absent(check: Check, parameter: Parameter) -> Check:
+    return check._replace(holds=select(symbols.is_present(check.position, parameter), check.holds, 1))
 
 
 def _range(position: int, parameter: Parameter) -> Check:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 from tvm.ir import Var
@@ -12,7 +12,7 @@ from tl_core.errors import CompileError
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import find, is_buffer
+from tl_core.ir.nodes import buffer, find, is_buffer, scope_of, substitute, variables
 from tl_core.runtime.formula import Formula, from_ir, names_in
 
 
@@ -26,6 +26,8 @@ class Parameter:
     """In elements."""
     used: bool = True
     written: bool = False
+    optional: bool = False
+    """Whether a call may pass None for it: an input tensor that the program never mentions."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Signature:
     grids: tuple[tuple[Formula, ...], ...]
     """As the program writes them."""
     host_values: tuple[Formula, ...]
+    observed_strides: tuple[str, ...] = ()
+    """The symbols in declared strides that the program also reads as numbers."""
 
     @property
     def tensors(self) -> list[int]:
@@ -49,6 +53,15 @@ class Signature:
     @property
     def inputs(self) -> list[int]:
         return [index for index in range(len(self.parameters)) if index not in self.outputs]
+
+    @property
+    def optional(self) -> list[int]:
+        return [index for index, parameter in enumerate(self.parameters) if parameter.optional]
+
+    @property
+    def mutated(self) -> list[int]:
+        """The inputs that the program writes."""
+        return [index for index in self.inputs if self.parameters[index].written]
 
 
 def signature_of(program: PrimFunc, out_idx: int | Sequence[int] | None) -> Signature:
@@ -73,15 +86,32 @@ def signature_of(program: PrimFunc, out_idx: int | Sequence[int] | None) -> Sign
     # Tensors that the program itself makes come after the parameters that its author wrote.
     made, workspace = (tuple(map(int, program.attrs.get(key, ()))) for key in ("out_idx", "workspace"))
     returned = _outputs(parameters[: len(parameters) - len({*made, *workspace})], out_idx, program) + made
+    outputs = tuple(sorted({*returned, *workspace}))
+    untouched = [at for at, parameter in enumerate(parameters) if not parameter.used and at not in outputs]
+    mentioned = variables(program.body) if untouched else set()
+    for at in untouched:
+        parameters[at] = replace(parameters[at], optional=program.params[at] not in mentioned)
     return Signature(
         name=str(program.attrs.get("name", "kernel")),
         parameters=tuple(parameters),
         symbols=tuple(sorted(symbols)),
-        outputs=tuple(sorted({*returned, *workspace})),
+        outputs=outputs,
         returned=returned,
         grids=tuple(grids),
         host_values=tuple(values.values()),
+        observed_strides=_observed_strides(program),
     )
+
+
+def _observed_strides(program: PrimFunc) -> tuple[str, ...]:
+    strided = [param for param in program.params if is_buffer(param) and variables(list(param.ty.strides))]
+    if not strided:
+        return ()
+    # A walk enters the type of each buffer that it meets, so the declarations must be out of its way.
+    bare = {each: buffer(each.name, list(each.ty.shape), dtype_of(each), scope_of(each)) for each in strided}
+    shapes = [list(param.ty.shape) for param in program.params if is_buffer(param)]
+    read = {str(var.name) for var in variables([substitute(program.body, bare), shapes])}
+    return tuple(sorted(read & {str(var.name) for var in variables([list(each.ty.strides) for each in strided])}))
 
 
 def contiguous(shape: Sequence[Formula]) -> tuple[Formula, ...]:

@@ -5,6 +5,7 @@
 @fail = private constant [5 x i8] c"fail\00"
 @resolve = private constant [8 x i8] c"resolve\00"
 @two_words = private constant [3 x i8] c"LL\00"
+@one_tuple = private constant [6 x i8] c"((O))\00"
 
 ; Calls a method of the site's owner, which returns an integer. After an exception it gives -1 and leaves that set.
 define internal i64 @python(ptr %site, ptr %method, i64 %a, i64 %b) #0 {
@@ -166,9 +167,47 @@ done:
   ret i32 %status
 }
 
+; A Python builtin, whose `self` is (entry, markers, kept, *positions). See `marking_writes`.
+define internal ptr @call_and_mark(ptr %self, ptr %args) #0 {
+  %entry = call ptr $PyTuple_GetItem(ptr %self, i64 0)
+  %markers = call ptr $PyTuple_GetItem(ptr %self, i64 1)
+  %end = call i64 $PyTuple_Size(ptr %self)
+  %result = call ptr $PyObject_Call(ptr %entry, ptr %args, ptr null)
+  %raised = icmp eq ptr %result, null
+  br i1 %raised, label %done, label %step
+step:
+  %index = phi i64 [3, %0], [%next, %marked]
+  %more = icmp slt i64 %index, %end
+  br i1 %more, label %find, label %done
+find:
+  %position.object = call ptr $PyTuple_GetItem(ptr %self, i64 %index)
+  %position = call i64 $PyLong_AsLongLong(ptr %position.object)
+  %tensor = call ptr $PyTuple_GetItem(ptr %args, i64 %position)
+  %type = call ptr $PyObject_Type(ptr %tensor)
+  %marker = call ptr $PyObject_GetItem(ptr %markers, ptr %type)
+  call void $Py_DecRef(ptr %type)
+  %missing = icmp eq ptr %marker, null
+  br i1 %missing, label %failed, label %mark
+mark:
+  %answer = call ptr (ptr, ptr, ...) $PyObject_CallFunction(ptr %marker, ptr @one_tuple, ptr %tensor)
+  call void $Py_DecRef(ptr %marker)
+  %refused = icmp eq ptr %answer, null
+  br i1 %refused, label %failed, label %marked
+marked:
+  call void $Py_DecRef(ptr %answer)
+  %next = add i64 %index, 1
+  br label %step
+failed:
+  call void $Py_DecRef(ptr %result)
+  ret ptr null
+done:
+  ret ptr %result
+}
+
 define i32 @__tvm_ffi_link(ptr %unused, ptr %args, i32 %count, ptr %result) #0 {
   store ptr @run, ptr $exports
   store ptr @pass_on, ptr getelementptr (ptr, ptr $exports, i64 1)
   store ptr @tensor_map, ptr getelementptr (ptr, ptr $exports, i64 2)
+  store ptr @call_and_mark, ptr getelementptr (ptr, ptr $exports, i64 3)
   ret i32 0
 }

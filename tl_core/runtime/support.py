@@ -1,7 +1,9 @@
 """The records that native code shares with Python, and the machine code of support.ll, built once."""
 
 import ctypes
+import re
 import threading
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -11,6 +13,7 @@ import tvm_ffi
 
 from tl_core.backend.backend import EntryPoints
 from tl_core.runtime import llvm
+from tl_core.runtime.frameworks import WRITE_MARKERS
 
 MAX_RANK = 5
 """Of a tensor map."""
@@ -50,12 +53,25 @@ class Site(ctypes.Structure):
 NO_DEVICE = 2**64 - 1
 
 
+class _MethodDef(ctypes.Structure):
+    """CPython's `PyMethodDef`."""
+
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+_METH_VARARGS = 1
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_MethodDef), ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
 class Support(NamedTuple):
     """The functions of support.ll, and what keeps them loaded."""
 
     run: ctypes.c_void_p
     pass_on: ctypes.c_void_p
     tensor_map: ctypes.c_void_p
+    call_and_mark: _MethodDef
     module: tvm_ffi.Module
 
 
@@ -72,17 +88,24 @@ def support() -> Support:
         return _build()
 
 
+def marking_writes(entry: tvm_ffi.Function, positions: Sequence[int], kept: object = None) -> Callable[..., None]:
+    """A builtin function that calls `entry`, and then gives each argument at `positions` to its `WRITE_MARKERS`."""
+    builtin: Callable[..., None] = _new_builtin(support().call_and_mark, (entry, WRITE_MARKERS, kept, *positions), None)
+    return builtin
+
+
 @cache
 def _build() -> Support:
-    python = ("PyGILState_Ensure", "PyGILState_Release", "PyObject_CallMethod", "PyLong_AsLongLong", "Py_DecRef")
+    template = Template(Path(__file__).with_suffix(".ll").read_text())
+    python = set(re.findall(r"\$(Py\w+)", template.template))
     ffi = ("TVMFFIEnvGetStream", "TVMFFIEnvGetDLPackManagedTensorAllocator")
     libraries = ((ctypes.pythonapi, python), (ffi_library(), ffi), (ctypes.CDLL(None), ("memcmp", "memmove")))
     functions = {name: llvm.pointer_to(library[name]) for library, names in libraries for name in names}
     offsets = {field[0]: getattr(kind, field[0]).offset for kind in (Site, MapState) for field in kind._fields_}
-    exports = (ctypes.c_void_p * 3)()
+    exports = (ctypes.c_void_p * 4)()
     others = {"exports": llvm.pointer_to(exports), "key_bytes": MapState.key.size, "max_rank": MAX_RANK}
-    text = Template(Path(__file__).with_suffix(".ll").read_text()).substitute(offsets, **functions, **others)
+    text = template.substitute(offsets, **functions, **others)
     module = llvm.load_module(text)
     module["link"]()
-    run, pass_on, tensor_map = map(ctypes.c_void_p, exports)
-    return Support(run, pass_on, tensor_map, module)
+    run, pass_on, tensor_map, call_and_mark = map(ctypes.c_void_p, exports)
+    return Support(run, pass_on, tensor_map, _MethodDef(b"launch", call_and_mark, _METH_VARARGS), module)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tl_core.errors import CompileError
 from tl_core.ir.dtypes import bits, is_float
 from tl_core.pipeline.variant import ALIGNMENT
-from tl_core.runtime.formula import Formula, Term, every, leaf, named, names_in, select, unequal
+from tl_core.runtime.arguments import TENSOR
+from tl_core.runtime.formula import Formula, Term, equal, every, leaf, named, names_in, select, unequal
 from tl_core.runtime.signature import Parameter, Signature, names_in_any
 
 _UNKNOWN = "no tensor's size or stride tells the value of the symbol {}"
@@ -19,15 +20,21 @@ class Mention(NamedTuple):
     declared: Formula
     actual: Formula
     counts: Formula = 1
-    """Whether the actual value means anything: a stride along one element, or in an empty tensor, does not."""
+    """Whether the actual value means anything: not in an absent tensor, nor as a stride along one element or in an
+    empty tensor."""
     benign: int = 0
     """What to take if no mention counts."""
+
+
+def is_present(position: int, parameter: Parameter) -> Formula:
+    return equal(leaf("kind", position), TENSOR) if parameter.optional else 1
 
 
 def sizes(position: int, parameter: Parameter) -> list[Mention]:
     shape = parameter.shape or ()
     packing = [2 if bits(parameter.dtype) == 4 and axis == len(shape) - 1 else 1 for axis in range(len(shape))]
-    return [Mention(position, size, leaf("size", position, axis) * packing[axis]) for axis, size in enumerate(shape)]
+    actual = [leaf("size", position, axis) * factor for axis, factor in enumerate(packing)]
+    return [Mention(position, *pair, is_present(position, parameter)) for pair in zip(shape, actual)]
 
 
 def has_elements(position: int, parameter: Parameter) -> Formula:
@@ -42,7 +49,7 @@ def strides(position: int, parameter: Parameter) -> list[Mention]:
         if packed and last:  # the two halves of a lone byte are adjacent, whatever its stride says
             actual = select(_extent(size) > 2, actual, 1)
         benign = 1 if last else ALIGNMENT * 8 // bits(parameter.dtype)
-        mentions.append(Mention(position, stride, actual, every([filled, _extent(size) > 1]), benign))
+        mentions.append(Mention(position, stride, actual, every([size.counts, filled, _extent(size) > 1]), benign))
     return mentions
 
 
@@ -57,12 +64,14 @@ class Symbols:
         parameters = signature.parameters
         self.definitions: dict[str, Formula] = {}
         self.sources: dict[str, Mention] = {}
+        self._observed = signature.observed_strides
         for position, parameter in enumerate(parameters):
             if parameter.shape is None and not is_float(parameter.dtype):
                 self.definitions[parameter.name] = leaf("integer", position)
 
         inputs = [size for position in signature.inputs for size in sizes(position, parameters[position])]
-        self._solve(inputs)
+        self._solve([size for size in inputs if size.counts == 1])
+        self._solve(inputs + [step for at in signature.inputs for step in strides(at, parameters[at])])
         for output in (parameters[position] for position in signature.outputs):
             problem = f"the shape of the output {output.name!r} has {{}}, which no input's shape and no scalar gives"
             self.require(output.shape or (), problem, "Pass that tensor yourself: leave it out of out_idx.")
@@ -87,6 +96,8 @@ class Symbols:
                 return
             name, candidates = next(iter(found.items()))
             value = max(mention.benign for mention, _, _ in candidates)
+            if name in self._observed:  # the program must see the stride that the caller sees, even an idle one
+                value = candidates[0][1]
             for mention, solved, defined in reversed(candidates):
                 value = select(every([mention.counts, defined]), solved, value)
             self.definitions[name], self.sources[name] = value, candidates[0][0]

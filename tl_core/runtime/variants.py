@@ -107,7 +107,7 @@ class Variants:
 
 
 def all_irregular(variant: Variant, rules: Rules) -> Variant:
-    return replace(variant, irregular=frozenset(rules.bit_of))
+    return replace(variant, irregular=frozenset(rules.signature.tensors))
 
 
 def covers(built: Variant, wanted: Variant) -> bool:

@@ -283,7 +283,7 @@ def test_native_code_admits_and_classifies_as_python_does(seen):
             seen[0] == seen[1]
             and seen[0].name[5:] == "".join(map(str, sorted(variant.irregular))) + "o" * variant.overlapping
         )
-        assert seen[0].parameters[2:] == [rows, columns, outer if rows > 1 else 8]
+        assert seen[0].parameters[2:] == [rows, columns, outer]
 
     check()
 
