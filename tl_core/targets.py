@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from tvm.target import Target as TvmTarget
+
 from tl_core import plugins
 from tl_core.errors import ConfigError, suggestion
 
@@ -19,8 +21,8 @@ _PACKAGES = {"cpu": "tl-cpu", "cuda": "tl-cuda", "hip": "tl-hip", "sim": "tl-sim
 _ARCHITECTURE_PREFIXES = {"sm_": "cuda", "gfx": "hip"}
 _TILELANG_KINDS = {"c": "cpu", "llvm": "cpu", "rocm": "hip"}
 
-TargetLike = str | Mapping[str, object] | None
-"""A name, or one of TileLang's spellings: "cuda -arch=sm_90", or {"kind": "cuda", "arch": "sm_90"}."""
+TargetLike = str | Mapping[str, object] | TvmTarget | None
+"""A name, or one of TileLang's spellings: "cuda -arch=sm_90", {"kind": "cuda", "arch": "sm_90"}, or TVM's `Target`."""
 
 
 class Finding(NamedTuple):
@@ -93,6 +95,8 @@ def _name_of(target: TargetLike) -> str | None:
         target = {"kind": kind} | {
             name: value for name, _, value in (flag.lstrip("-").partition("=") for flag in flags)
         }
+    elif isinstance(target, TvmTarget):  # the rest of its attributes are TVM's defaults for that kind
+        target = {"kind": target.kind.name, **{key: target.attrs.get(key) for key in ("arch", "mcpu")}}
     if target is None:
         return None
     if not isinstance(target, Mapping) or "kind" not in target or target.keys() - {"kind", "arch", "mcpu"}:

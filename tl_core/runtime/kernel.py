@@ -11,6 +11,7 @@ from tvm.tirx import PrimFunc
 
 from tl_core import plugins, targets
 from tl_core.backend.backend import Backend, GpuBackend, HostBackend
+from tl_core.backend.target_name import TargetName
 from tl_core.errors import CompileError
 from tl_core.pipeline.config_keys import options_from
 from tl_core.pipeline.driver import require_program
@@ -90,7 +91,7 @@ class Kernel(TileLangKernel):
 
     @property
     def target(self) -> str:
-        return self.launcher.backend.name
+        return TargetName.of(self.launcher.backend.name, self.launcher.backend.target)
 
     @property
     def out_idx(self) -> list[int]:

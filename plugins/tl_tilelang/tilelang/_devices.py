@@ -6,6 +6,7 @@ from typing import Any
 
 from tl_core import targets
 from tl_core.backend.target import Target
+from tl_core.backend.target_name import TargetName
 
 _UNITS = {"bytes": 1, "kb": 2**10, "mb": 2**20}
 
@@ -16,7 +17,10 @@ def _facts(target: Any = None) -> Target:
 
 def determine_target(target: Any = "auto", return_object: bool = False) -> str:
     """The target's name, which `compile` and `jit` take."""
-    return targets.choose(target)
+    if not return_object:
+        return targets.choose(target)
+    backend = targets.resolve(target)
+    return TargetName.of(backend.name, backend.target)
 
 
 def target_is_cuda(target: Any) -> bool:
