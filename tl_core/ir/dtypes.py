@@ -59,6 +59,11 @@ def stored_as(dtype: str) -> str:
     return "uint8" if dtype in PACKED else computed_as(dtype)
 
 
+def update_dtype(dtype: str) -> str:
+    """In which the steps of a parallel loop combine their updates of one element."""
+    return dtype if bits(dtype) >= 32 else "float32" if is_float(dtype) else "int32"
+
+
 def is_float(dtype: str) -> bool:
     return "float" in dtype
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tvm import tirx
 from tvm.ir import Call, TensorLoad, TensorRegion, Var
 
+from tl_core.ir.nodes import Scope, parallel_nest, scope_of, static
 from tl_core.ir.op import Level, Op, op_of
 from tl_core.ir.traversal import find
 
@@ -48,6 +49,20 @@ class Effects:
 def effects_of(node: Any) -> Effects:
     """For a statement, an expression, or a list of them. The result may be shared, so leave it as it is."""
     return _of_statement(node) if isinstance(node, tirx.Stmt) else _gather(node)
+
+
+def shared_by_steps(loop: tirx.For) -> list[Var]:
+    """The tiles on chip that a `T.Parallel` stores to, unless each step plainly has its own elements."""
+    loops, step = parallel_nest(loop)
+    moving = [axis.loop_var for axis in loops if static(axis.extent) != 1]
+    plain = [access for access in effects_of(step).accesses if type(access.node) is not TensorRegion]
+    stored = dict.fromkeys(access.buffer for access in plain if access.mode == "w")
+
+    def is_divided(tile: Var) -> bool:
+        axes = list(zip(*(access.node.indices for access in plain if access.buffer.same_as(tile))))
+        return all(any(all(map(var.same_as, axis)) for axis in axes) for var in moving)
+
+    return [tile for tile in stored if scope_of(tile) in (Scope.SHARED, Scope.FRAGMENT) and not is_divided(tile)]
 
 
 def _gather(node: Any) -> Effects:

@@ -52,6 +52,15 @@ def const(value: float, dtype: str = "int32") -> Expr:
         return tirx.FloatImm(dtype, float(np.array(float(value)).astype(dtype)))
 
 
+def identity(op: str, dtype: str) -> Expr:
+    """The operand with which a reduction's op changes nothing."""
+    if is_float(dtype):
+        # A number beats NaN, and x + -0.0 is x for every x.
+        return const({"add": -0.0, "nan_max": -math.inf, "nan_min": math.inf}.get(op, math.nan), dtype)
+    low, high = finite_range(dtype)
+    return const({"max": low, "min": high, "and": -1}.get(op, 0), dtype)
+
+
 def expr(value: Index, dtype: str = "int32") -> Expr:
     """`value` itself if it is an expression, else a constant."""
     if type(value) is not int and isinstance(value, Expr):
@@ -181,6 +190,15 @@ def loop(
 ) -> Stmt:
     dtype = dtype_of(var)
     return tirx.For(var, expr(0, dtype), cast(expr(extent), dtype), kind, body, None, annotations, None, span)
+
+
+def parallel_nest(stmt: Stmt) -> tuple[list[tirx.For], Stmt]:
+    """The loops of one `T.Parallel`, the outermost first, and its step."""
+    loops = []
+    while type(stmt) is tirx.For and stmt.kind == int(ForKind.PARALLEL):
+        loops.append(stmt)
+        stmt = stmt.body
+    return loops, stmt
 
 
 def with_body(outer: tirx.For, body: Stmt, **annotations: Any) -> Stmt:

@@ -50,7 +50,8 @@ ATOMIC = Op("tl.atomic", Level.THREAD, "a")
 "load" or "store"; `order` is "relaxed", "acquire", "release", "acq_rel" or "seq_cst". The call's dtype is "void",
 or the element's when the previous value is wanted: then it is the whole value of a `Bind`. The element is global
 or shared, or belongs to a fragment that serves as a reducer. With the attribute `seen`, a last argument gives what
-the element held at some earlier time."""
+the element held at some earlier time. With `reduces`, a step of a parallel loop updates any fragment, by a value of its
+`update_dtype`. That is visible when the loop ends, and the loop does nothing else with the element."""
 
 STORE_PART = Op("tl.store_part", Level.THREAD, "u")
 """(element, part, value): stores a value that is narrower than the global or shared element, as the `part`-th of its

@@ -180,7 +180,7 @@ class _Checker:
     def _track_reducer(self, buffer: Var, mode: str, stmt: Stmt) -> None:
         if op_of(stmt) is ops.FINALIZE_REDUCER:
             self.pending.discard(buffer)
-        elif mode == "a" and nodes.scope_of(buffer) == Scope.FRAGMENT:
+        elif mode == "a" and "reduces" not in stmt.value.attrs and nodes.scope_of(buffer) == Scope.FRAGMENT:
             self.pending.add(buffer)
         elif mode != "-" and buffer in self.pending:
             raise CompileError(

@@ -11,6 +11,7 @@ from tl_core.ir import nodes
 from tl_core.ir.effects import effects_of
 from tl_core.language import limits
 from tl_core.language.builder import Kind, fault, in_kernel
+from tl_core.language.conflicts import with_reductions
 from tl_core.language.control import only_if
 from tl_core.language.integers import Size, product, settled, unravel
 from tl_core.language.scalars import ceildiv
@@ -66,7 +67,8 @@ def nest(
     for var, bound in zip(reversed(variables), reversed(bounds)):
         body = nodes.loop(var, bound, body, kind, builder.span, **annotations)
     if count > 0 and all(extent > 0 for extent in extents if isinstance(extent, int)):
-        builder.emit(body)
+        is_whole_nest = opened is Kind.PARALLEL and not builder.inside(Kind.PARALLEL)
+        builder.emit(with_reductions(body, builder.launch.thread) if is_whole_nest else body)  # type: ignore[union-attr]
 
 
 def _is_parallel(stmt: Stmt) -> bool:
@@ -79,10 +81,7 @@ def _one_parallel_nest(body: list[Stmt], outer: list[ir.Var]) -> Stmt:
     if not inner:
         return nodes.sequence(body)
     *names, last = body
-    loops = []
-    while _is_parallel(last):
-        loops.append(last)
-        last = last.body
+    loops, last = nodes.parallel_nest(last)
     own = {*outer, *(stmt.var for stmt in names if isinstance(stmt, tirx.Bind))}
     before = effects_of(nodes.sequence(names))
     if (

@@ -3,12 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import tvm_ffi
-from tvm import ir, tirx
-from tvm.ir import Expr
-
-from tl_core.ir import nodes, ops
-from tl_core.ir.dtypes import dtype_of, is_float
+from tl_core.ir import ops
+from tl_core.ir.dtypes import is_float
 from tl_core.ir.nodes import Scope
 from tl_core.language.atomics import update
 from tl_core.language.builder import choice, fault, in_block, in_kernel
@@ -18,10 +14,9 @@ from tl_core.language.integers import Size
 from tl_core.language.pointers import pointer_to
 from tl_core.language.reductions import KINDS, identity
 from tl_core.language.tiles import Buffer, Tile, allocate
-from tl_core.language.values import Value, as_value, constant, from_ir, negate, to_ir
+from tl_core.language.updates import Element
+from tl_core.language.values import as_value, constant, from_ir, to_ir
 
-_NODES = {"add": tirx.Add, "max": tirx.Max, "min": tirx.Min, "and": tirx.BitwiseAnd, "or": tirx.BitwiseOr}
-_NODES["xor"] = tirx.BitwiseXor
 _FORMS = {"add": "r[i] += x", "and": "r[i] &= x", "or": "r[i] |= x", "xor": "r[i] ^= x"}
 
 
@@ -35,11 +30,11 @@ class Reducer(Buffer):
         exclusive = all(any(var.same_as(position) for position in positions) for var in builder.parallel_indices)
         if self.finalized and exclusive:
             return super().write(indices, value)
-        terms = self._other_terms(as_value(value).expr, nodes.load(self.var, positions))
-        for term in terms or ():
-            update(self.op, self, indices, [term], "relaxed", False)
+        found = Element(self.var, positions).update_in(as_value(value).expr)
+        if found is not None and found.op == self.op:
+            update(self.op, self, indices, [from_ir(found.operand)], "relaxed", False)
             self.finalized = False
-        if terms is None:
+        elif found is None or found.op is not None:
             if not exclusive and not self.finalized and constant(as_value(value)) is None:
                 form = _FORMS.get(self.op, f"r[i] = T.{self.op}(r[i], x)")
                 raise fault(f"this is not an update of the reducer {self.name}", f"Write it as `{form}`.")
@@ -48,21 +43,6 @@ class Reducer(Buffer):
 
     def on_fill(self) -> None:
         self.finalized = False
-
-    def _other_terms(self, expr: Expr, element: Expr) -> list[Value] | None:
-        """If `expr` combines `element` with some values by the reducer's op, those values."""
-        if isinstance(expr, tirx.Cast) and (is_float(dtype_of(expr)) or not is_float(dtype_of(expr.value))):
-            return self._other_terms(expr.value, element)
-        if isinstance(expr, ir.TensorLoad):
-            return [] if tvm_ffi.structural_equal(expr, element) else None
-        if self.op == "add" and isinstance(expr, tirx.Sub):
-            terms = self._other_terms(expr.a, element)
-            return None if terms is None else [*terms, negate(from_ir(expr.b))]
-        if isinstance(expr, _NODES[self.op]):
-            for inner, other in ((expr.a, expr.b), (expr.b, expr.a)):
-                if (terms := self._other_terms(inner, element)) is not None:
-                    return [*terms, from_ir(other)]
-        return None
 
 
 def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: str | None = None) -> Reducer:

@@ -52,6 +52,8 @@ class Lanes:
         self.barriers: dict[Any, Barrier] = {}
         self.pause: Pause | None = None
         self.turns = 0
+        self.steps: Array = None
+        """In a parallel loop whose tiles are watched, each lane's number among all the steps."""
 
     def active(self) -> np.ndarray:
         return np.broadcast_to(True if self.mask is None else self.mask, self.shape)

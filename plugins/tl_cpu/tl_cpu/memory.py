@@ -88,6 +88,11 @@ class Memory:
         kept = slice(None) if inside is None else lanes.of_active(inside)
         key = tuple(lanes.of_active(index)[kept] for index in indices)
         given = [lanes.of_active(operand)[kept] for operand in operands]
+        if given and given[0].dtype != self.array.dtype:  # a reduction into a narrow fragment rounds once
+            wide = numbers.cast(self.array, given[0].dtype.name)
+            numbers.COMBINE[op].at(wide, key, *given)
+            self.array[key] = numbers.cast(wide[key], self.dtype)
+            return None
         if not wanted and op in numbers.COMBINE:
             numbers.COMBINE[op].at(self.array, key, *given)
             return None

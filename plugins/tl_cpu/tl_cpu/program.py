@@ -14,12 +14,13 @@ from tl_core.errors import CompileError
 from tl_core.ir import matrix_moves, nodes, ops
 from tl_core.ir.addresses import is_address_space
 from tl_core.ir.dtypes import PACKED, dtype_of
-from tl_core.ir.effects import effects_of
+from tl_core.ir.effects import effects_of, shared_by_steps
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope
 from tl_core.ir.op import Level, op_of
 from tl_cpu import barriers, numbers, thread_ops, tile_ops
 from tl_cpu.address_space import AddressSpace
+from tl_cpu.conflicts import Watched
 from tl_cpu.expressions import Expressions
 from tl_cpu.machine import STOPPED, Instruction, Lanes, Pause, run_block
 from tl_cpu.memory import Memory, Nibbles
@@ -228,44 +229,46 @@ class Program:
     def _parallel(self, stmt: tirx.For) -> Callable[[Lanes], None]:
         """Step s runs in the s-th of the running threads, counting round. All steps go at once, unless they write
         their thread's own arrays: then each thread takes its steps in turn."""
-        loops = []
-        while isinstance(stmt, tirx.For) and stmt.kind == int(ForKind.PARALLEL):
-            loops.append(stmt)
-            stmt = stmt.body
-        code = self.expression
+        (loops, stmt), code = nodes.parallel_nest(stmt), self.expression
         axes = [(code.slot(loop.loop_var), dtype_of(loop.loop_var), code.integer(loop.extent)) for loop in loops]
         inner = {made.buffer for made in nodes.find(stmt, tirx.AllocBuffer)}
         inner.update(made.var for made in nodes.find(stmt, tirx.Bind))
         inner.update(made.loop_var for made in nodes.find(loops[0], tirx.For))
         outer = [code.slot(var) for var in nodes.variables(stmt) - inner]
+        watched = [code.slot(tile) for tile in shared_by_steps(loops[0]) if tile not in inner]
         in_turns = any(nodes.scope_of(buffer) == Scope.LOCAL for buffer in effects_of(stmt).writes - inner)
         enclosing, self._listing, self._by_hand = (self._listing, self._by_hand), Listing(), False
         self._body(stmt)
         body, (self._listing, self._by_hand) = self._listing.code, enclosing
 
-        def run_steps(lanes: Lanes, shape: tuple[int, ...], indices: Any, thread: Callable[[], np.ndarray]) -> None:
-            values = list(lanes.values)
+        def run_steps(
+            lanes: Lanes, values: list[Any], steps: np.ndarray, indices: Any, thread: Callable[[], np.ndarray]
+        ) -> None:
             for slot in outer:
                 item = values[slot]
                 if isinstance(item, Memory) and item.owner is not None:
                     values[slot] = Memory(item.name, item.array, owner=thread())
                 elif isinstance(item, np.ndarray) and item.ndim:
-                    running = lanes.of_active(item)
-                    values[slot] = (
-                        running[0] if running.tobytes() == running[:1].tobytes() * len(running) else item[thread()]
-                    )
+                    held = lanes.of_active(item)
+                    values[slot] = held[0] if held.tobytes() == held[:1].tobytes() * len(held) else item[thread()]
             for (slot, dtype, _), index in zip(axes, indices):
                 values[slot] = index.astype(dtype)
-            for _ in run_block(body, Lanes(shape, values, None, lanes.place)):
+            running = Lanes(steps.shape, values, None, lanes.place)
+            running.steps = steps
+            for _ in run_block(body, running):
                 pass
 
         def run(lanes: Lanes) -> None:
             shape = tuple(max(extent(lanes), 0) for _, _, extent in axes)
             count, threads = math.prod(shape), lanes.thread if lanes.mask is None else lanes.of_active(lanes.thread)
+            values = list(lanes.values)
+            for slot in watched:
+                values[slot] = Watched(values[slot])
             if count and not in_turns:
-                run_steps(lanes, shape, np.indices(shape, sparse=True), lambda: np.resize(threads, shape))
+                steps = np.arange(count).reshape(shape)
+                run_steps(lanes, values, steps, np.indices(shape, sparse=True), lambda: np.resize(threads, shape))
             for first in range(0, count if in_turns else 0, len(threads)):
                 steps = np.arange(first, min(first + len(threads), count))
-                run_steps(lanes, steps.shape, np.unravel_index(steps, shape), threads[: len(steps)].copy)
+                run_steps(lanes, list(values), steps, np.unravel_index(steps, shape), threads[: len(steps)].copy)
 
         return run

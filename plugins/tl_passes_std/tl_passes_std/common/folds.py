@@ -4,7 +4,6 @@ Each thread folds its own share into a private copy of the result, a "partial" f
 folds the copies together. Reductions, reducers and combined atomics are all made this way.
 """
 
-import math
 from collections.abc import Callable, Sequence
 
 from tvm import tirx
@@ -12,8 +11,8 @@ from tvm.ir import Expr, Span
 from tvm.tirx import Stmt
 
 from tl_core.ir import ops
-from tl_core.ir.dtypes import bits, dtype_of, finite_range, is_float
-from tl_core.ir.nodes import Index, Scope, buffer, cast, const, load, sequence, store, whole
+from tl_core.ir.dtypes import bits, dtype_of, is_float
+from tl_core.ir.nodes import Index, Scope, buffer, cast, identity, load, sequence, store, whole
 from tl_passes_std.common import marks
 from tl_passes_std.common.tree import Parallel, allocate
 
@@ -27,14 +26,6 @@ FOLDS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "or": tirx.BitwiseOr,
     "xor": tirx.BitwiseXor,
 }
-
-
-def identity(op: str, dtype: str) -> Expr:
-    if is_float(dtype):
-        # A number beats NaN, and x + -0.0 is x for every x.
-        return const({"add": -0.0, "nan_max": -math.inf, "nan_min": math.inf}.get(op, math.nan), dtype)
-    low, high = finite_range(dtype)
-    return const({"max": low, "min": high, "and": -1}.get(op, 0), dtype)
 
 
 def is_changed(value: Expr, op: str) -> Expr:

@@ -28,6 +28,7 @@ from tl_core.ir.nodes import (
     cast,
     expr,
     find,
+    identity,
     load,
     region,
     scope_of,
@@ -45,7 +46,7 @@ from tl_passes_std.analysis.facts import is_arithmetic
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import Uniformity, exits
 from tl_passes_std.common.elementwise import as_parallel
-from tl_passes_std.common.folds import FOLDS, Partial, identity, is_changed, working_dtype
+from tl_passes_std.common.folds import FOLDS, Partial, is_changed, working_dtype
 from tl_passes_std.common.marks import HAND_SCHEDULING, TEAM, Team, is_scope
 from tl_passes_std.common.slots import spare_bytes
 from tl_passes_std.common.tree import (

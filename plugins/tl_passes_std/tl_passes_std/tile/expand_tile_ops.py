@@ -39,12 +39,13 @@ from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.facts import at as fixed_at
 from tl_passes_std.analysis.linear import Linear
 from tl_passes_std.common import marks
-from tl_passes_std.common.elementwise import MASKED_LIMIT, as_parallel, element, position_in_span, span_of
+from tl_passes_std.common.elementwise import MASKED_LIMIT, as_parallel, element, indices_of, position_in_span, span_of
 from tl_passes_std.common.folds import FOLDS, Partial
 from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands, plan_of, runs_in_background
 from tl_passes_std.common.marks import Team
 from tl_passes_std.common.tree import Parallel, allocate, bodies, counted, is_parallel, map_teamwise, team_around, walk
 from tl_passes_std.tile.overlaps import expand_elementwise
+from tl_passes_std.tile.reduce_steps import is_reducing, with_steps_reduced
 from tl_passes_std.tile.scan import expand_scan
 from tl_passes_std.tile.teams import by_team
 
@@ -62,7 +63,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     sized = map_teamwise(
         launch, lambda stmt, team: _sized(Parallel.of(stmt), team, facts) if is_parallel(stmt) else None
     )
-    return launch.into(func, body=sized)
+    return launch.into(func, body=with_steps_reduced(replace(launch, body=sized), ctx, facts))
 
 
 def _reduce(call: Call, ctx: Context, facts: Facts) -> Stmt:
@@ -158,20 +159,24 @@ _RULES: dict[Op, Callable[[Call, Context, Facts], Stmt | None]] = {
 }
 
 
+def _is_collected(node: object) -> bool:
+    return ops.ATOMIC.matches(node) and not is_reducing(node)
+
+
 def _with_reducers(launch: Launch) -> Stmt:
     """Gathers the atomic updates of a fragment in a partial one, which `FINALIZE_REDUCER` folds in."""
     partials = {
         tile: Partial(tile.name, shape_of(tile), dtype_of(tile), call.attrs["op"], call.span)
         for call in find(launch.body, Call)
-        if ops.ATOMIC.matches(call) and scope_of(tile := call.args[0].source) == Scope.FRAGMENT
+        if _is_collected(call) and scope_of(tile := call.args[0].source) == Scope.FRAGMENT
     }
 
     if not partials and ops.FINALIZE_REDUCER not in effects_of(launch.body).ops:
         return launch.body
     updaters = {
-        (update.args[0].source, *team_around(launch, around)[1:]): None
+        (stmt.value.args[0].source, *team_around(launch, around)[1:]): None
         for stmt, around in walk(launch.body)
-        if (update := ops.ATOMIC.match(stmt)) is not None
+        if _is_collected(stmt)
     }
 
     def change(stmt: Stmt, team: Team) -> Stmt | None:
@@ -180,7 +185,7 @@ def _with_reducers(launch: Launch) -> Stmt:
             runs = [(first, size) for tile, size, first in updaters if tile.same_as(stmt.buffer)]
             resets = [reset if size == team.size else by_team(launch, first, size, reset) for first, size in runs]
             return sequence([stmt, storage, *resets])
-        if (update := ops.ATOMIC.match(stmt)) is not None and update.args[0].source in partials:
+        if _is_collected(stmt) and (update := stmt.value).args[0].source in partials:
             return partials[update.args[0].source].update(starts_of(update.args[0]), update.args[1], stmt.span)
         if (fill := ops.FILL.match(stmt)) is not None and fill.args[0].source in partials and is_whole(fill.args[0]):
             return sequence([stmt, partials[fill.args[0].source].reset()])  # it overrides the updates so far
@@ -207,7 +212,7 @@ def _fragment_limits(nest: Parallel, var: Var, facts: Facts) -> list[int]:
         size - low
         for access in effects_of(certain).accesses
         if scope_of(access.buffer) == Scope.FRAGMENT and access.node not in lazy
-        for size, index in zip(shape_of(access.buffer), access.node.indices)
+        for size, index in zip(shape_of(access.buffer), indices_of(access.node))
         if Linear.of(index).slope(var) == 1 and (low := facts.bounds(fixed_at(index, {var: 0}))[0]) >= -MASKED_LIMIT
     ]
 

@@ -12,9 +12,9 @@ from tvm.tirx import ForKind, Stmt
 
 from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
-from tl_core.ir.nodes import Index, Scope, buffer, cast, expr, load, sequence, shape_of, store, when, whole
+from tl_core.ir.nodes import Index, Scope, buffer, cast, expr, identity, load, sequence, shape_of, store, when, whole
 from tl_passes_std.common.elementwise import as_parallel, element, position_in_span, span_of
-from tl_passes_std.common.folds import FOLDS, identity, working_dtype
+from tl_passes_std.common.folds import FOLDS, working_dtype
 from tl_passes_std.common.tree import Cell, Parallel, allocate, counted
 
 _SHORTEST_RUN, _LONGEST_RUN = 8, 64
