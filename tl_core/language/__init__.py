@@ -11,7 +11,7 @@ from typing import Any as _Any
 
 from tvm.tirx import PrimFunc
 
-from tl_core.language import bits, dtypes, fp8, kernel, lanewise, missing, scalars, values
+from tl_core.language import bits, dtypes, escapes, fp8, kernel, lanewise, missing, scalars, values
 from tl_core.language.atomics import (
     atomic_add,
     atomic_addx2,
@@ -243,7 +243,7 @@ for _name, _function in vars(scalars).items():
     if globals().get(_name) is _function and callable(_function) and _name not in lanewise.NOT_LANEWISE:
         globals()[_name] = lanewise.lanewise(_function)
 
-float16, bfloat16, float32, float64 = map(DType, ("float16", "bfloat16", "float32", "float64"))
+float16, bfloat16, tfloat32, float32, float64 = map(DType, ("float16", "bfloat16", "tfloat32", "float32", "float64"))
 int8, int16, int32, int64 = map(DType, ("int8", "int16", "int32", "int64"))
 uint8, uint16, uint32, uint64 = map(DType, ("uint8", "uint16", "uint32", "uint64"))
 float8_e4m3fn, float8_e5m2, float8_e8m0fnu = map(DType, ("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"))
@@ -269,7 +269,10 @@ Add, Sub, Mul, FloorDiv, FloorMod, Min, Max = _operator.add, _operator.sub, _ope
 EQ, NE, LT, LE, GT, GE = _operator.eq, _operator.ne, _operator.lt, _operator.le, _operator.gt, _operator.ge
 IntImm = FloatImm = Cast
 likely = meta_var = meta_class = ignore_loop_partition = tvm_thread_invariant = kernel.unchanged
-__exp, __exp2, __exp10, __log, __log2, __log10, __sin, __cos, __tan = exp, exp2, exp10, log, log2, log10, sin, cos, tan
+__exp, __exp2, __exp10 = map(lanewise.lanewise, (scalars.fast_exp, scalars.fast_exp2, scalars.fast_exp10))
+__log, __log2, __log10 = map(lanewise.lanewise, (scalars.fast_log, scalars.fast_log2, scalars.fast_log10))
+__sin, __cos, __tan = map(lanewise.lanewise, (scalars.fast_sin, scalars.fast_cos, scalars.fast_tan))
+call_intrin = escapes.intrinsic_caller(globals())
 
 # A thread's own copies are complete when their statement is, so an arrival that waits for them is a plain one.
 cp_async_barrier_noinc = barrier_arrive

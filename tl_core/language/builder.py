@@ -14,7 +14,7 @@ from tvm.ir import Expr, Span, Var
 from tvm.tirx import Stmt
 
 from tl_core.errors import CompileError
-from tl_core.ir.nodes import sequence
+from tl_core.ir.nodes import sequence, variables
 from tl_core.language import limits
 
 _ACTIVE: ContextVar["Builder | None"] = ContextVar("builder", default=None)
@@ -117,6 +117,7 @@ class Builder:
         self.traced = 0
         """How many Python statements have started."""
         self._unrolled = 0
+        self._unused: dict[Var, tuple[Expr, Moment]] = {}
 
     @contextmanager
     def active(self) -> Iterator["Builder"]:
@@ -167,6 +168,24 @@ class Builder:
         var = ir.Var(name, value.ty)
         self.emit(tirx.Bind(var, value, self.span))
         return var
+
+    def bind_if_used(self, name: str, value: Expr, moment: Moment) -> Var:
+        """A name for `value` as it is at `moment`. The program has no statement for it until `used` meets it."""
+        var = ir.Var(name, value.ty)
+        self._unused[var] = value, moment
+        return var
+
+    def used(self, value: Expr) -> Expr:
+        """`value`, after the names in it that came from `bind_if_used` have been bound."""
+        waiting, needed = [value], set()
+        for expr in waiting:
+            for var in (variables(expr) & self._unused.keys()) - needed:
+                needed.add(var)
+                waiting.append(self._unused[var][0])
+        for var in [var for var in self._unused if var in needed] if needed else ():
+            expr, moment = self._unused.pop(var)
+            moment.binds.append(tirx.Bind(var, expr, moment.span))
+        return value
 
     @contextmanager
     def block(self, kind: Kind, copies: int = 1, same_moment: bool = False) -> Iterator[Block]:

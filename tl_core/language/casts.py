@@ -7,7 +7,7 @@ from tl_core.ir.dtypes import SCALE, TF32, bits, computed_as, is_float
 from tl_core.ir.rounding import DIRECTED, ROUNDINGS, Conversion
 from tl_core.language.builder import choice, fault
 from tl_core.language.dtypes import dtype_name
-from tl_core.language.values import Value, as_value, convert, derived, integer, math, operand
+from tl_core.language.values import Value, as_value, cast_to, convert, derived, integer, math
 
 _SYNONYMS = {"rd": "rm", "ru": "rp"}
 """CUDA's names, beside PTX's."""
@@ -27,9 +27,9 @@ def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any =
     if (mode == "rs") != (rbits is not None):
         raise fault('round="rs" and rbits go together', "Stochastic rounding takes its random bits from rbits.")
     if not mode and (sat or bits(name) > 8 or not is_float(name)):
-        return convert(value, name)
-    item = operand(value)
-    source = convert(item, "float64") if isinstance(item, float) else as_value(item)
+        return cast_to(value, name)
+    source = as_value(value)
+    source = source if source.precise is None else convert(source, "float64")
     if source.type == name:
         return source
     if not is_float(name):
@@ -50,7 +50,7 @@ def converted(source: Value, conversion: Conversion, *random: Value) -> Value:
     dtype, rounding, saturate = conversion
     operands = [each.expr for each in (source, *random)]
     call = ops.CAST(*operands, dtype=computed_as(dtype), to=dtype, rounding=rounding, saturate=saturate)
-    return derived(call, source, *random)
+    return derived(call, source, *random, dtype=dtype)
 
 
 def _to_integer(source: Value, dtype: str, mode: str) -> Value:

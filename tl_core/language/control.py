@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from tvm import ir, tirx
-from tvm.ir import Expr
 from tvm.tirx import Stmt
 
 from tl_core.ir import nodes, ops
@@ -16,15 +15,16 @@ from tl_core.language.tiles import allocate
 from tl_core.language.values import (
     Lanes,
     Value,
+    convert,
     derived,
     from_ir,
     named,
     operand,
     select,
-    size_over,
     to_ir,
     truth,
     unify_choices,
+    with_digits,
 )
 from tl_core.language.vectors import Vector, each_lane, spread
 
@@ -55,13 +55,11 @@ def _operand_in_block(thunk: Thunk) -> tuple[Any, Block]:
 
 
 def _untied(value: Value) -> Value:
-    return Value(value.expr, None, value.size)
+    return with_digits(Value(value.expr, None, value.size, value.type), value.precise)
 
 
-def _reading_now(expr: Expr, *sources: Value) -> Value:
-    value = from_ir(expr)
-    value.size = size_over(sources)
-    return value
+def _reading_now(chosen: Value) -> Value:
+    return with_digits(Value(chosen.expr, from_ir(chosen.expr).moment, chosen.size, chosen.type), chosen.precise)
 
 
 def choose(condition: Any, first: Thunk, second: Thunk) -> Any:
@@ -77,12 +75,15 @@ def choose(condition: Any, first: Thunk, second: Thunk) -> Any:
     if then.statements() or otherwise.statements():
         chosen = _branched(test, pairs, (then, otherwise))
     else:
-        chosen = [_reading_now(select(test, *pair).expr, test, *pair) for pair in pairs]
+        chosen = [_reading_now(select(test, *pair)) for pair in pairs]
     return Vector(chosen) if count else chosen[0]
 
 
 def _branched(test: Value, pairs: list[tuple[Value, Value]], blocks: tuple[Block, Block]) -> list[Value]:
     """One of each pair, after the statements that its side needs."""
+    if all(side.precise is not None for pair in pairs for side in pair):
+        wide = _branched(test, [(convert(a, "float64"), convert(b, "float64")) for a, b in pairs], blocks)
+        return [with_digits(convert(value, "float32"), value.expr) for value in wide]
     builder, result = in_kernel("a condition"), allocate("chosen", len(pairs), pairs[0][0].type, Scope.LOCAL)
 
     def arm(side: int) -> Stmt:

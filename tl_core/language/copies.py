@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tl_core.ir import ops
+from tl_core.ir.dtypes import TF32
 from tl_core.ir.nodes import Scope
 from tl_core.language import scalars
 from tl_core.language.builder import fault, in_block, in_kernel
 from tl_core.language.integers import Size, is_one, same_size, unravel, within
 from tl_core.language.loops import every_element
 from tl_core.language.tiles import Buffer, Element, Slice, Tile, Variable, allocate, as_tile, shape_text
-from tl_core.language.values import Value, convert, named, select, static_int
+from tl_core.language.values import Value, convert, index, named, select, static_int
 from tl_core.language.vector_tiles import scalars_of
 
 
@@ -81,7 +82,8 @@ def emit_copy(what: str, src: Any, dst: Any, barrier: Sequence[Any] = (), **attr
     if isinstance(src, Element) and not isinstance(dst, Tile):  # a name keeps the value that it was given
         destination.write([], src)
         return
-    regions = None if own else (source.region(), destination.region())
+    rounds = destination.type == TF32 != source.type  # to the IR, it is float32
+    regions = None if own or rounds else (source.region(), destination.region())
     if regions is not None and all(region is not None for region in regions):
         builder.emit(ops.COPY.stmt(*regions, *barrier, span=builder.span, **attrs))
         return
@@ -157,6 +159,7 @@ def im2col(
         raise fault(f"T.im2col needs an image of 4 axes and a tile of 2, not {image!r} and {patches!r}")
     in_block("T.im2col")
     kernel, stride, dilation = (static_int(n, "the kernel, stride and dilation", 1) for n in (kernel, stride, dilation))
+    nhw_step, c_step, pad = (index(n, "a block or the padding of T.im2col") for n in (nhw_step, c_step, pad))
     is_guarded = isinstance(image, Buffer) and image.scope() == Scope.GLOBAL  # so its padding reads as 0 anyway
     batch, height, width, channels = image.shape
     outputs = [(size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1 for size in (height, width)]

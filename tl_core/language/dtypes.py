@@ -27,30 +27,31 @@ ALIASES = {
     "e5m2_float8": "float8_e5m2",
     "e4m3fnuz_float8": "float8_e4m3fnuz",
 }
+_SCALARS = (*dtypes.SCALARS, dtypes.TF32)
 
 
 def _spelt(given: Any) -> str:
     if isinstance(given, type) and issubclass(given, np.generic):
         given = np.dtype(given)
     name = given.__name__ if isinstance(given, type) else str(given).removeprefix("torch.")
-    scalar, lanes = dtypes.split_lanes(name)
+    scalar, lanes = dtypes.split_lanes(name.replace(f"custom[{dtypes.TF32}]", dtypes.TF32))  # as TileLang prints it
     return dtypes.with_lanes(ALIASES.get(scalar, scalar), lanes)
 
 
 def is_dtype(given: Any) -> bool:
     scalar, lanes = dtypes.split_lanes(_spelt(given))
-    return scalar in dtypes.SCALARS and 1 <= lanes <= limits.LANES
+    return scalar in _SCALARS and 1 <= lanes <= limits.LANES
 
 
 def dtype_name(given: Any) -> str:
     """The IR's name for a string, a `T.` dtype, a NumPy or PyTorch dtype, or Python's int, float or bool."""
     name = _spelt(given)
-    if name in dtypes.SCALARS:
+    if name in _SCALARS:
         return name
     if is_dtype(name):
         raise fault(f"{name} is a vector dtype, and this needs a scalar one", "Work on its lanes one by one.")
-    near = difflib.get_close_matches(name, dtypes.SCALARS, 1)
-    hint = f"Did you mean {near[0]!r}?" if near else f"The dtypes are {', '.join(dtypes.SCALARS)}."
+    near = difflib.get_close_matches(name, _SCALARS, 1)
+    hint = f"Did you mean {near[0]!r}?" if near else f"The dtypes are {', '.join(_SCALARS)}."
     raise fault(f"{given!r} is not a dtype", hint)
 
 

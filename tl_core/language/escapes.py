@@ -1,19 +1,25 @@
 """Printing, calls of the user's own source, and a packed dot product."""
 
 import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tvm.tirx import ForKind
 
 from tl_core.ir import ops
-from tl_core.ir.dtypes import bits, is_float
-from tl_core.language.builder import fault, in_block, in_kernel
+from tl_core.ir.dtypes import bits, computed_as, is_float
+from tl_core.ir.nodes import Scope
+from tl_core.language.builder import choice, fault, in_block, in_kernel
+from tl_core.language.c_functions import intrinsic
 from tl_core.language.copies import is_local
-from tl_core.language.dtypes import dtype_name
+from tl_core.language.dtypes import DType, dtype_name, is_dtype
+from tl_core.language.lanewise import lanewise
 from tl_core.language.loops import nest
 from tl_core.language.pointers import Pointer, pointer_to
+from tl_core.language.scalars import max_or_nan, min_or_nan
 from tl_core.language.tiles import Tile
-from tl_core.language.values import Value, as_value, convert, math, reinterpreted, to_ir
+from tl_core.language.values import Lanes, Value, as_value, cast_to, convert, math, reinterpreted, to_ir
+from tl_core.language.vector_tiles import VectorTile
 
 
 def print(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id: int = 0) -> None:
@@ -31,19 +37,79 @@ def print(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id: int =
             builder.emit(ops.PRINT.stmt(*map(to_ir, [*indices, obj.read(indices)]), span=builder.span, texts=texts))
 
 
-def call_extern(dtype: Any, func_name: str, *args: Any) -> Value | None:
-    """Calls a function of the launch's prelude. Buffers and pointers are passed as addresses."""
+def _dtype_first(what: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
+    """(dtype, function, its arguments...). TileLang also takes the first two by keyword."""
+    given = list(arguments)
+    for place, name in enumerate(("dtype", "func_name")):
+        if name in options:
+            given.insert(place, options[name])
+    if unknown := options.keys() - {"dtype", "func_name", "span"}:
+        raise fault(f"{what} has no keyword {min(unknown)}")
+    if len(given) < 2:
+        raise fault(f"{what} needs the result's dtype and the function's name", "For no result, the dtype is T.handle.")
+    return tuple(given)
+
+
+def call_extern(*arguments: Any, **options: Any) -> Value | None:
+    """(dtype, name, arguments...): calls a C++ function. Buffers and pointers are passed as addresses."""
     builder = in_kernel("T.call_extern")
-    if not isinstance(func_name, str) or not re.fullmatch(r"[\w:]+(<[\w:<>, *-]*>)?", func_name, re.ASCII):
-        raise fault(f"{func_name!r} is not the name of a function", "Define the function in T.Kernel's prelude.")
-    pointers = [pointer_to(arg, "T.call_extern") if isinstance(arg, Tile | Pointer) else None for arg in args]
-    arguments = [to_ir(arg) if pointer is None else pointer.region() for arg, pointer in zip(args, pointers)]
-    attrs = {"name": func_name, "access": "".join("-" if pointer is None else pointer.access for pointer in pointers)}
-    if dtype is None or dtype in ("handle", "void", ""):
-        builder.emit(ops.EXTERN.stmt(*arguments, span=builder.span, **attrs))
+    dtype, name, *args = _dtype_first("T.call_extern", arguments, options)
+    if not isinstance(name, str) or not re.fullmatch(r"[\w:]+(<[\w:<>, *.-]*>)?", name, re.ASCII):
+        raise fault(f"{name!r} is not the name of a function", "Define the function in T.Kernel's prelude.")
+    has_result = dtype is not None and dtype not in ("handle", "void", "")
+    if has_result and (known := intrinsic(name)) and len(known.takes) == len(args):
+        return cast_to(known.meaning(*map(cast_to, args, known.takes)), dtype_name(dtype))
+    passed, access = zip(*map(_passed, args)) if args else ((), ())
+    attrs: dict[str, Any] = {"name": name, "access": "".join(access)}
+    if any(isinstance(arg, str) for arg in args):
+        attrs["texts"] = {str(place): arg for place, arg in enumerate(args) if isinstance(arg, str)}
+    if not has_result:
+        builder.emit(ops.EXTERN.stmt(*passed, span=builder.span, **attrs))
         return None
-    call = ops.EXTERN(*arguments, dtype=dtype_name(dtype), span=builder.span, **attrs)
+    call = ops.EXTERN(*passed, dtype=computed_as(dtype_name(dtype)), span=builder.span, **attrs)
     return Value(builder.bind(builder.take_name("result"), call))
+
+
+def _passed(argument: Any) -> tuple[Any, str]:
+    """An argument of `ops.EXTERN`, and what the function may do through it."""
+    if isinstance(argument, str):
+        return 0, "-"
+    if not isinstance(argument, Tile | VectorTile | Pointer):
+        return to_ir(argument), "-"
+    pointer = pointer_to(argument, "T.call_extern")
+    if pointer.tile.scope() == Scope.FRAGMENT:
+        raise fault(
+            f"T.call_extern cannot take a pointer to the fragment {pointer.tile.name}, which is spread over threads",
+            "Pass its elements in a T.Parallel loop, or keep the data in T.alloc_local or T.alloc_shared.",
+        )
+    return pointer.region(), pointer.access
+
+
+_SAME_ARGUMENTS = re.compile(
+    r"__\w+|ieee_\w+|(abs|add|sub|mul|max|min|fma)2|fmul|fast_rcp|clamp_symmetric|pack_b16|ptx_(ld|st)matrix|"
+    r"get_(lane|warp|warp_group)_idx|warp_reduce_\w+|syncthreads_\w+|sync_(grid|warp)|loop_break|pdl_\w+|"
+    r"fence_proxy_async|address_of|if_then_else|likely|tvm_storage_sync|tvm_warp_\w+|bitwise_\w+|shift_\w+|"
+    rf"fabs|nearbyint|sigmoid|ldexp|{'|'.join(ops.MATH)}"
+)
+"""The ops of TileLang and TVM that take the arguments of the `T.` function of their name."""
+_WITHOUT_FUNCTION = {"max_nan": lanewise(max_or_nan), "min_nan": lanewise(min_or_nan)}
+
+
+def intrinsic_caller(functions: Mapping[str, Any]) -> Callable[..., Any]:
+    def call_intrin(*arguments: Any, **options: Any) -> Any:
+        """(dtype, op, arguments...): one of TileLang's or TVM's ops, given by its name or as an `Op`."""
+        dtype, op, *args = _dtype_first("T.call_intrin", arguments, options)
+        full_name = str(getattr(op, "name", op))
+        name = full_name.rpartition(".")[2]
+        function = functions.get(name) if _SAME_ARGUMENTS.fullmatch(name) else _WITHOUT_FUNCTION.get(name)
+        if function is None:
+            raise fault(f"T.call_intrin cannot call {full_name}", "Use the function of T that does this.")
+        if name == "ptx_stmatrix" and isinstance(args[-1], str):
+            choice("the shape of stmatrix", args.pop(), ("m8n8",))
+        result = function(*args)
+        return DType(dtype)(result) if isinstance(result, Value | Lanes) and is_dtype(dtype) else result
+
+    return call_intrin
 
 
 def dp4a(A: Any, B: Any, C: Any) -> None:

@@ -7,11 +7,11 @@ from tvm import ir, tirx
 from tvm.ir import Expr
 
 from tl_core.ir import nodes, ops
-from tl_core.ir.dtypes import dtype_of
+from tl_core.ir.dtypes import dtype_of, is_float
 from tl_core.ir.op import op_of
 from tl_core.language.builder import fault
 
-_RENAMED = {"fabs": "abs", "nearbyint": "rint", "round": "rint"}
+_RENAMED = {"fabs": "abs", "nearbyint": "rint", "round": "rint", "max_nan": "nan_max", "min_nan": "nan_min"}
 
 
 def adopted(expr: Expr) -> Expr:
@@ -30,6 +30,8 @@ def _call(call: ir.Call) -> Expr:
         return _select(*arguments)
     if name == "likely":
         return arguments[0]
+    if name in ("max_nan", "min_nan") and not is_float(dtype):
+        return (tirx.Max if name == "max_nan" else tirx.Min)(*arguments)
     op = ops.REINTERPRET if name == "reinterpret" else ops.MATH.get(_RENAMED.get(name, name))
     if op is None:
         raise fault(f"TVM's {call.op.name} cannot be part of a program", "Use the function of T that does this.")

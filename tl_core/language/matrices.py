@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import Any
 
 from tl_core.ir import ops
-from tl_core.ir.dtypes import FLOAT8, bits, is_float
+from tl_core.ir.dtypes import FLOAT8, TF32, bits, computed_as, is_float
 from tl_core.ir.nodes import Scope
 from tl_core.language.builder import fault, in_block
 from tl_core.language.copies import copy, scratch, squeezed, staged
@@ -47,14 +47,14 @@ def _usable(tile: Tile, *scopes: str) -> bool:
 
 
 def _check_dtypes(a: Tile, b: Tile, c: Tile) -> None:
-    if a.type != b.type and not (a.type in FLOAT8 and b.type in FLOAT8):
+    if computed_as(a.type) != computed_as(b.type) and not (a.type in FLOAT8 and b.type in FLOAT8):
         raise fault(
             f"the operands of T.gemm must have one dtype, but {a.name} is {a.type} and {b.name} is {b.type}",
             "Convert one with T.copy into a tile of the other's dtype.",
         )
     if a.type == "bool":
         raise fault(f"T.gemm cannot multiply {a.type}", "Convert the operands with T.copy, to int8 or float16.")
-    if bits(c.type) < 16 or (is_float(a.type) and not is_float(c.type)):
+    if bits(c.type) < 16 or c.type == TF32 or (is_float(a.type) and not is_float(c.type)):
         raise fault(
             f"a product of {a.type} cannot accumulate in {c.type}",
             f"Make {c.name} {'float32' if is_float(a.type) else 'int32'}.",
@@ -87,6 +87,8 @@ def gemm(
             "Check the tiles' shapes, and transpose_A and transpose_B.",
         )
     _check_dtypes(a, b, c)
+    if a.type == b.type == TF32:
+        flags["tf32"] = True
     spread = _POLICIES[static_int(policy, "the policy (a T.GemmWarpPolicy)", 0, 2)]
     clear = truth(clear_accum)
     a, b = (tile if _usable(tile, Scope.SHARED, Scope.FRAGMENT) else staged(tile) for tile in (a, b))

@@ -8,7 +8,7 @@ from tl_core.language.builder import choice, in_block, in_function, in_kernel
 from tl_core.language.dtypes import dtype_name
 from tl_core.language.parameters import host_size
 from tl_core.language.tiles import Buffer, Variable, allocate, sizes
-from tl_core.language.values import Value
+from tl_core.language.values import Value, convert
 from tl_core.language.vector_tiles import in_scalars, of_vectors
 
 _SCOPES = {
@@ -51,9 +51,8 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
     """A variable for each thread, which starts at `init` or else 0. Assigning to its name stores into it."""
     for argument in args:
         init = init if isinstance(argument, str) else argument
-    first = init.current() if isinstance(init, Value) else 0 if init is None else init
-    if isinstance(first, Value):
-        first = Value(first.expr)  # the allocation in between changes nothing that it reads
+    first = convert(0 if init is None else init, dtype_name(dtype))
+    first = Value(first.expr, dtype=first.type)  # the allocation in between changes nothing that it reads
     builder = in_kernel("T.alloc_var")
     buffer = allocate(builder.take_name("variable"), 1, dtype_name(dtype), Scope.LOCAL)
     buffer.write([0], first)

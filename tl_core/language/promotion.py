@@ -4,7 +4,7 @@ import math
 from enum import Enum
 from functools import cache
 
-from tl_core.ir.dtypes import bits, finite_range, is_float, is_integer, is_unsigned
+from tl_core.ir.dtypes import TF32, bits, finite_range, is_float, is_integer, is_unsigned
 from tl_core.ir.nodes import const
 from tl_core.language.builder import fault
 
@@ -40,9 +40,9 @@ def literal_dtype(number: Number) -> str:
 
 
 def computable(dtype: str) -> str:
-    """Floats of 8 bits or fewer and 4-bit integers only store values."""
+    """tfloat32, floats of 8 bits or fewer and 4-bit integers only store values."""
     if is_float(dtype):
-        return "float32" if bits(dtype) <= 8 else dtype
+        return "float32" if bits(dtype) <= 8 or dtype == TF32 else dtype
     return "int32" if bits(dtype) < 8 else dtype
 
 

@@ -181,7 +181,7 @@ def approximation(name: str, *arguments: Any, wish: str = "optional") -> Value:
     if constant(exact) is not None:
         return exact
     quick = with_args(exact.expr, list(exact.expr.args), approximate=wish)
-    return Value(quick, exact.moment, exact.size)
+    return values.with_digits(Value(quick, exact.moment, exact.size), exact.precise)
 
 
 def _quick(name: str) -> Callable[[Any], Value]:

@@ -1,6 +1,5 @@
 """Device values and their operators. TVM's own operators fold floats and overflow integers, so none is used."""
 
-import operator
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
@@ -11,9 +10,9 @@ from tvm.ir import Expr, Var
 from tvm_ffi import ObjectConvertible
 
 from tl_core.ir import nodes, ops
-from tl_core.ir.dtypes import bits, dtype_of, is_float, is_integer, is_unsigned
+from tl_core.ir.dtypes import TF32, bits, computed_as, dtype_of, is_float, is_integer, is_unsigned
 from tl_core.ir.text import to_text
-from tl_core.language import foreign, limits, promotion
+from tl_core.language import folding, foreign, limits, promotion
 from tl_core.language.builder import Moment, fault, in_kernel, tracing
 from tl_core.language.dtypes import DType, dtype_name
 from tl_core.language.promotion import Number, Use
@@ -52,6 +51,10 @@ class Value:
 
     __array_ufunc__ = None  # a NumPy scalar on the left defers to the reflected operators
 
+    precise: Expr | None = None
+    """The same in float64, for a float32 whose only floats are Python's, such as `0.1 if c else 0.3` or `i * 0.1`.
+    Like a Python float, such a value keeps all its digits when it meets a float64."""
+
     def __init__(self, expr: Expr, moment: Moment | None = None, size: ExpressionSize = LEAF, dtype: str = "") -> None:
         self._expr, self.moment, self.size = expr, moment, size
         self.type = dtype or dtype_of(expr)  # asking TVM is slow
@@ -67,6 +70,8 @@ class Value:
         if self.moment is not None and self.moment.over:
             var = ir.Var(self.name or "value", self._expr.ty)
             self.moment.binds.append(tirx.Bind(var, self._expr, self.moment.span))
+            if self.precise is not None and (builder := tracing()):
+                self.precise = builder.bind_if_used(var.name, self.precise, self.moment)
             self._expr, self.moment, self.size = var, None, LEAF
         return self._expr
 
@@ -83,7 +88,7 @@ class Value:
         return self
 
     def astype(self, dtype: Any) -> "Value":
-        return convert(self, dtype_name(dtype))
+        return cast_to(self, dtype_name(dtype))
 
     def __repr__(self) -> str:
         return self.name or (to_text(self._expr) if self.size.nodes < 12 else f"a {self.type} value")
@@ -102,6 +107,10 @@ class Value:
         if known is None or is_float(self.type):
             self._refuse("an integer", "To convert it, use T.cast. To index with it, keep the data in T.alloc_local.")
         return int(known)
+
+    def __int__(self) -> int:
+        known = constant(self)
+        return self.__index__() if known is None else int(known)
 
     def __float__(self) -> float:
         known = constant(self)
@@ -211,16 +220,66 @@ def static_int(given: Any, what: str, low: int | None = None, high: int | None =
 
 def as_value(given: Any) -> Value:
     item = operand(given)
-    return item if isinstance(item, Value) else convert(item, promotion.literal_dtype(item))
+    if isinstance(item, Value):
+        return item
+    return with_digits(convert(item, promotion.literal_dtype(item)), _digits(item) if _is_weak(item) else None)
+
+
+def _is_weak(*items: Operand) -> bool:
+    """Whether these have a float among them, and none whose width the program chose."""
+    floats = [item for item in items if (is_float(item.type) if isinstance(item, Value) else isinstance(item, float))]
+    return bool(floats) and all(not isinstance(item, Value) or item.precise is not None for item in floats)
+
+
+def _digits(item: Operand) -> Expr:
+    if not isinstance(item, Value):
+        return nodes.const(item, "float64")
+    expr = item.expr  # first, since it may give `precise` a name
+    return nodes.cast(expr, "float64") if item.precise is None else item.precise
+
+
+def with_digits(value: Value, precise: Expr | None) -> Value:
+    value.precise = precise
+    return value
+
+
+def _converted_together(items: Sequence[Operand], dtype: str) -> list[Value]:
+    values = [convert(item, dtype) for item in items]
+    if dtype != "float32" or not _is_weak(*items):
+        return values
+    return [with_digits(value, _digits(item)) for value, item in zip(values, items)]
+
+
+def _computed(build: Callable[..., Expr], *sources: Value, dtype: str = "") -> Value:
+    """`build` of the sources' expressions, and of their float64 forms too if all have one."""
+    value = derived(build(*[source.expr for source in sources]), *sources, dtype=dtype)
+    if value.type == "float32" and all(source.precise is not None for source in sources):
+        value.precise = build(*[source.precise for source in sources])
+    return value
 
 
 def convert(given: Any, dtype: str) -> Value:
     item = operand(given)
+    if isinstance(item, Value) and item.type == dtype:
+        return item
+    if dtype == TF32:  # as NVIDIA's own conversion rounds
+        wide = convert(item, "float32")
+        rounded = ops.CAST(wide.expr, dtype="float32", to=TF32, rounding="rna", saturate=False)
+        return derived(rounded, wide, dtype=TF32)
     if isinstance(item, Value):
-        return item if item.type == dtype else derived(nodes.cast(item.expr, dtype), item)
+        if dtype != "float64" or item.precise is None:
+            return derived(nodes.cast(item.expr, dtype), item)
+        precise, builder = _digits(item), tracing()
+        return derived(builder.used(precise) if builder else precise, item)
     if isinstance(item, float) and is_integer(dtype) and not np.isfinite(item):
         raise fault(f"{dtype} cannot hold {item}", f"Use T.max_value({dtype!r}) or T.min_value({dtype!r}).")
     return Value(nodes.const(item, dtype), dtype=str(dtype))
+
+
+def cast_to(given: Any, dtype: str) -> Value:
+    """`convert`, where the program itself names the dtype: the digits that it drops are gone."""
+    value = convert(given, dtype)
+    return value if value.precise is None else derived(value.expr, value)
 
 
 def integer(given: Any, what: str) -> Value:
@@ -261,10 +320,11 @@ def named(value: Value, name: str) -> Value:
     expr = value.expr
     if isinstance(expr, Var | tirx.IntImm | tirx.FloatImm):
         return value
+    precise = None if value.precise is None else builder.bind_if_used(name, value.precise, builder.now())
     var = builder.bind(name, expr)
     if value.moment is None and is_integer(value.type):
         builder.definitions[var] = expr
-    return Value(var)
+    return with_digits(Value(var, dtype=value.type), precise)
 
 
 _WIDENED = (tirx.Add, tirx.Sub, tirx.Mul, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)
@@ -287,63 +347,41 @@ def unify(a: Any, b: Any, use: Use = Use.ARITHMETIC) -> tuple[Value, Value]:
         value, number = (a, b) if isinstance(a, Value) else (b, a)
         dtype = promotion.with_literal(value.type, number, use)
 
-    def promoted(item: Operand) -> Value:
+    def promoted(item: Operand) -> Operand:
         if dtype == "int64" and isinstance(item, Value) and item.type == "int32":
             return derived(_widen(item.expr), item)
-        return convert(item, dtype)
+        return item
 
-    return promoted(a), promoted(b)
+    first, second = _converted_together([promoted(a), promoted(b)], dtype)
+    return first, second
 
 
-_FOLDS: dict[type, tuple[Callable[[Any, Any], Any], Use]] = {
-    tirx.Add: (operator.add, Use.ARITHMETIC),
-    tirx.Sub: (operator.sub, Use.ARITHMETIC),
-    tirx.Mul: (operator.mul, Use.ARITHMETIC),
-    tirx.FloorDiv: (operator.floordiv, Use.ARITHMETIC),
-    tirx.FloorMod: (operator.mod, Use.ARITHMETIC),
-    tirx.Div: (lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1), Use.ARITHMETIC),
-    tirx.Min: (min, Use.CHOICE),
-    tirx.Max: (max, Use.CHOICE),
-    tirx.BitwiseAnd: (operator.and_, Use.BITS),
-    tirx.BitwiseOr: (operator.or_, Use.BITS),
-    tirx.BitwiseXor: (operator.xor, Use.BITS),
-    tirx.LShift: (operator.lshift, Use.BITS),
-    tirx.RShift: (operator.rshift, Use.BITS),
-}
-_COMPARISONS = {tirx.LT: "lt", tirx.LE: "le", tirx.GT: "gt", tirx.GE: "ge", tirx.EQ: "eq", tirx.NE: "ne"}
-_FOLDS.update({node: (getattr(operator, name), Use.CHOICE) for node, name in _COMPARISONS.items()})
 _ON_BOOLS = {tirx.BitwiseAnd: tirx.And, tirx.Min: tirx.And, tirx.BitwiseOr: tirx.Or, tirx.Max: tirx.Or}
 _ON_BOOLS[tirx.BitwiseXor] = tirx.NE
-_NEUTRAL = {tirx.Add: 0, tirx.Sub: 0, tirx.Mul: 1, tirx.FloorDiv: 1, tirx.Div: 1, tirx.LShift: 0, tirx.RShift: 0}
+_ON_FLOATS = {tirx.FloorDiv: "floordiv", tirx.FloorMod: "floormod"}
 
 
 def binary(node: type, left: Any, right: Any) -> Value:
-    fold, use = _FOLDS[node]
+    use = folding.use_of(node)
     a, b = unify(left, right, use)
-    if is_float(a.type):
-        if use is Use.BITS:
-            raise fault(f"bit operations need integers, not {a.type}", "Use T.reinterpret to get at a float's bits.")
-        if node in (tirx.FloorDiv, tirx.FloorMod):
-            return _float_floor(node, a, b)
-    else:
-        x, y = constant(a), constant(b)
-        if y == 0 and node in (tirx.FloorDiv, tirx.FloorMod, tirx.Div):
-            raise fault("this divides an integer by zero")
-        if x is not None and y is not None:
-            return convert(fold(x, y), "bool" if node in _COMPARISONS else a.type)
-        if y is not None and _NEUTRAL.get(node) == y:
+    x, y, dtype = constant(a), constant(b), "bool" if node in folding.COMPARISONS else a.type
+    if is_float(a.type) and use is Use.BITS:
+        raise fault(f"bit operations need integers, not {a.type}", "Use T.reinterpret to get at a float's bits.")
+    if y == 0 and node in (tirx.FloorDiv, tirx.FloorMod, tirx.Div) and not is_float(a.type):
+        raise fault("this divides an integer by zero")
+    if x is not None and y is not None:
+        result = convert(folding.fold(node, x, y, a.type), dtype)
+        if dtype == "float32" and _is_weak(a, b):
+            result.precise = binary(node, convert(a, "float64"), convert(b, "float64")).expr
+        return result
+    if is_float(a.type) and node in _ON_FLOATS:
+        return math(_ON_FLOATS[node], a, b)
+    if not is_float(a.type):
+        if y is not None and folding.NEUTRAL.get(node) == y:
             return derived(a.expr, a)
-        if x is not None and node in (tirx.Add, tirx.Mul) and _NEUTRAL[node] == x:
+        if x is not None and node in (tirx.Add, tirx.Mul) and folding.NEUTRAL[node] == x:
             return derived(b.expr, b)
-        if a.type == "bool":
-            node = _ON_BOOLS.get(node, node)
-    return derived(node(a.expr, b.expr), a, b, dtype="bool" if node in _COMPARISONS else a.type)
-
-
-def _float_floor(node: type, a: Value, b: Value) -> Value:
-    rest = math("fmod", a, b)
-    rest = select(binary(tirx.BitwiseAnd, rest != 0, binary(tirx.NE, rest < 0, b < 0)), rest + b, rest)
-    return rest if node is tirx.FloorMod else math("rint", (a - rest) / b)
+    return _computed(_ON_BOOLS.get(node, node) if a.type == "bool" else node, a, b, dtype=dtype)
 
 
 def divide(left: Any, right: Any) -> Value:
@@ -384,9 +422,9 @@ def negate(given: Any) -> Value:
     if not is_float(value.type):
         return binary(tirx.Sub, convert(0, value.type), value)
     known = constant(value)
-    return (
-        math("neg", convert(value, promotion.computable(value.type))) if known is None else convert(-known, value.type)
-    )
+    if known is None:
+        return math("neg", convert(value, promotion.computable(value.type)))
+    return convert(-known, value.type) if value.precise is None else binary(tirx.Mul, value, -1)
 
 
 def logical_not(given: Any) -> Any:
@@ -402,8 +440,8 @@ def math(name: str, *arguments: Any, dtype: str | None = None) -> Value:
         common = unify(common, item, Use.CHOICE)[0]
     assert isinstance(common, Value)
     takes = common.type if is_float(common.type) or name in ("abs", "popcount", "clz", "dp4a") else "float32"
-    values = [convert(item, takes) for item in items]
-    return derived(ops.MATH[name](*(value.expr for value in values), dtype=dtype or takes), *values)
+    values = _converted_together(items, takes)
+    return _computed(lambda *exprs: ops.MATH[name](*exprs, dtype=dtype or dtype_of(exprs[0])), *values)
 
 
 def unify_choices(left: Any, right: Any) -> tuple[Value, Value]:
@@ -422,7 +460,10 @@ def select(condition: Any, left: Any, right: Any) -> Any:
     if not isinstance(test, Value):
         return left if test else right
     a, b = unify_choices(left, right)
-    return derived(ops.IF_THEN_ELSE(test.expr, a.expr, b.expr, dtype=a.type), test, a, b)
+    chosen = derived(ops.IF_THEN_ELSE(test.expr, a.expr, b.expr, dtype=computed_as(a.type)), test, a, b, dtype=a.type)
+    if _is_weak(a, b):
+        chosen.precise = ops.IF_THEN_ELSE(test.expr, a.precise, b.precise, dtype="float64")
+    return chosen
 
 
 def reinterpreted(given: Any, dtype: str) -> Value:
@@ -432,7 +473,11 @@ def reinterpreted(given: Any, dtype: str) -> Value:
             f"{value.type} ({bits(value.type)} bits) cannot be reinterpreted as {dtype} ({bits(dtype)} bits)",
             "Cast it to a number of the same width first.",
         )
-    return value if value.type == dtype else derived(ops.REINTERPRET(value.expr, dtype=dtype), value)
+    if value.type == dtype:
+        return value
+    if dtype == TF32:  # its low bits count for nothing
+        return derived(reinterpreted(reinterpreted(value, "uint32") & 0xFFFFE000, "float32").expr, value, dtype=TF32)
+    return derived(ops.REINTERPRET(value.expr, dtype=dtype), value)
 
 
 @cache

@@ -12,7 +12,7 @@ from tl_core.ir.dtypes import bits, split_lanes, with_lanes
 from tl_core.language import limits
 from tl_core.language.builder import fault
 from tl_core.language.dtypes import DType
-from tl_core.language.values import Lanes, Value, as_value, convert, index, reinterpreted, static_int
+from tl_core.language.values import Lanes, Value, as_value, cast_to, convert, index, reinterpreted, static_int
 
 
 def each_lane(function: Callable[..., Any], *arguments: Any) -> "Vector":
@@ -127,7 +127,7 @@ def extract_lane(vector: Any, lane: int) -> Value | Vector:
 def converted(given: Any, dtype: str) -> Value | Vector:
     """Each lane in the dtype's scalar type. One number fills all the lanes of a vector dtype."""
     scalar, count = split_lanes(str(dtype))
-    return _joined([convert(lane, scalar) for lane in spread(given, count)])
+    return _joined([cast_to(lane, scalar) for lane in spread(given, count)])
 
 
 def spread(given: Any, count: int) -> Sequence[Any]:

@@ -29,6 +29,16 @@ PrimExpr.register(ir.Expr)
 _OWN_IR = "A program is in tl-core's IR, and not TileLang's. To rewrite it, write a pass: see the pages on plugins."
 
 
+# fmt: off
+_OPS = (
+    "max_nan", "min_nan", "pack_b16", "ptx_ldmatrix", "ptx_stmatrix", "abs2", "add2", "sub2", "mul2", "max2", "min2",
+    "fma2", "fast_rcp", "fmul", "clamp_symmetric", "get_lane_idx", "get_warp_idx", "get_warp_group_idx", "loop_break",
+    "tma_load", "tma_store", "prefetch_tma_descriptor",
+)
+# fmt: on
+"""Those that libraries look up with `Op.get`, for `call_intrin`."""
+
+
 def _add(owner: Any, **names: Any) -> None:
     for name, value in names.items():
         if not hasattr(owner, name):
@@ -44,6 +54,9 @@ def add_missing_names() -> None:
     _add(ir, PrimExpr=PrimExpr)
     _add(tirx, PrimExpr=PrimExpr, Call=ir.Call, StringImm=ir.StringImm, SizeVar=ir.Var)
     _add(ir.Expr, dtype=property(lambda expr: language.DType(dtype_of(expr))))
+
+    for name in {f"tl.{name}" for name in _OPS} - set(ir.Op.list_op_names()):
+        ir.register_op_attr(name, "TCallEffectKind", tirx.CallEffectKind.Opaque.value)
 
     functors = ModuleType("tvm.tirx.stmt_functor")
     for name in ("ir_transform", "post_order_visit", "pre_order_visit", "substitute"):

@@ -7,7 +7,7 @@ from tvm import tirx
 from tvm.ir import Call, Expr, PointerType, TensorLoad, TensorRegion, Var
 
 from tl_core.backend.helper import Helper
-from tl_core.backend.printer.code import PRODUCT, SUM, UNARY, Code, call, choice, infix
+from tl_core.backend.printer.code import PRODUCT, SUM, UNARY, Code, call, choice, infix, quoted
 from tl_core.backend.printer.dialect import Spelling
 from tl_core.backend.printer.scalars import RING
 from tl_core.backend.printer.storage import integer, literal
@@ -183,6 +183,8 @@ class Expressions:
         for position, arg in enumerate(args):
             if isinstance(arg, TensorRegion) and scope_of(arg.source) != Scope.LOCAL:
                 codes[position] = self.speller.spell(_POINTER, codes[position])
+        for position, text in attrs_of(node).get("texts", {}).items():
+            codes[int(position)] = quoted(str(text))
         result, dtype = call(str(node.attrs["name"]), *codes), dtype_of(node)
         return result if dtype == "void" else call(self.speller.type(dtype), result)
 

@@ -72,11 +72,13 @@ class _Selector:
         self.chained = chained
         """Whether some gemm feeds another, which is free only when each group owns whole rows."""
         self.pinned: dict[Var, Layout | SharedLayout] = {}
+        self.options = ctx.options
 
     def select(self, gemm: Call, team: Team) -> Stmt:
         a, b = operands(gemm)
         c, clear, span = gemm.args[2], gemm.args[3], gemm.span
         shape, sums = (a.size[0], b.size[0]), _accumulator(dtype_of(c.source))
+        self.options = {**self.ctx.options, "tl.allow_tf32": True} if "tf32" in attrs_of(gemm) else self.ctx.options
         plan, why_not = self._from_shared(a, b, sums, team.size)
         plan = plan or self._from_registers(gemm, a, b, sums, team.size)
         became = str(plan) if plan else f"multiply-adds, as {self._why_plain(a, b, sums, team.size)}"
@@ -116,7 +118,7 @@ class _Selector:
     def _usable(self, record: Mma | SharedMma, sums: str) -> bool:
         if isinstance(record, SharedMma) and record.disabled_by and self.ctx.options[record.disabled_by]:
             return False
-        return record.c_dtype == sums and (record.option is None or self.ctx.options[record.option])
+        return record.c_dtype == sums and (record.option is None or self.options[record.option])
 
     def _from_shared(self, a: Operand, b: Operand, sums: str, threads: int) -> tuple[GemmPlan | None, str]:
         (m, k), n = a.size, b.size[0]
