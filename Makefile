@@ -33,7 +33,7 @@ fuzz: $(VENV)/.dev-installed
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy tl_core $(wildcard plugins/*/tl_*/)
+	$(BIN)/mypy tl_core $(wildcard plugins/*/tl_*/) plugins/tl_tilelang/tilelang
 	$(BIN)/lint-imports
 
 dist: $(VENV)/.dev-installed  ## a wheel and an sdist of each project

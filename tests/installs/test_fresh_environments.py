@@ -13,53 +13,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.pages import ROOT, blocks, run_page, shell
+from tests.installs.environments import PROJECTS, UV, built
+from tests.pages import ROOT, blocks, run_page
 
-UV = Path(sys.executable).with_name("uv")
-PROJECTS = {"tl_core": ROOT, **{path.parent.name: path.parent for path in ROOT.glob("plugins/*/pyproject.toml")}}
 EXAMPLES = ROOT / "examples" / "plugins"
 PYTHONS = (os.environ.get("TL_TEST_PYTHONS") or sys.executable).split(os.pathsep)
 GEMM = f"{ROOT}/examples/demo.py:matmul 256 256 256"
-
-
-@pytest.fixture(scope="session")
-def dist(tmp_path_factory):
-    """Each project's sdist, and the wheel built from that."""
-    folder = tmp_path_factory.mktemp("dist")
-    for project in PROJECTS.values():
-        subprocess.run([UV, "build", "--quiet", "--python", sys.executable, "--out-dir", folder, project], check=True)
-    return folder
-
-
-class Environment:
-    def __init__(self, folder, dist, python):
-        self.folder, self.dist, self.programs = folder, dist, folder / "venv" / "bin"
-        subprocess.run([UV, "venv", "--quiet", "--seed", "--python", python, folder / "venv"], check=True)
-
-    def run(self, command, **variables):
-        return shell(command, self.programs, self.folder, **variables)
-
-    def install(self, *wanted, ours=("tl_core", "tl_passes_std")):
-        """`ours` are pinned to the built wheels but not asked for, so only a declared dependency brings them in."""
-        pins = "".join(f"{name} @ {self.wheel(name).as_uri()}\n" for name in ours)
-        (self.folder / "pins.txt").write_text(pins)
-        self.run(f"'{UV}' pip install --quiet --constraint pins.txt " + " ".join(f"'{each}'" for each in wanted))
-
-    def wheel(self, name):
-        (path,) = self.dist.glob(f"{name}-*.whl")
-        return path
-
-    def failure(self, command):
-        return self.run(f"if {command}; then exit 1; fi")
-
-
-@pytest.fixture
-def fresh(request, tmp_path, dist, monkeypatch):
-    monkeypatch.setenv("TL_CACHE_DIR", str(tmp_path / "cache"))
-    for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "TL_TARGET"):
-        monkeypatch.delenv(name, raising=False)
-    yield Environment(tmp_path, dist, getattr(request, "param", sys.executable))
-    shutil.rmtree(tmp_path / "venv")
 
 
 @pytest.mark.parametrize("name", PROJECTS)
@@ -67,13 +26,13 @@ def test_a_distribution_is_complete(dist, name):
     project = PROJECTS[name]
     tracked = subprocess.check_output(["git", "ls-files", name], cwd=project, text=True).splitlines()
     assert f"{name}/py.typed" in tracked
-    with zipfile.ZipFile(next(dist.glob(f"{name}-*.whl"))) as wheel:
+    with zipfile.ZipFile(built(dist, name, ".whl")) as wheel:
         files = set(wheel.namelist())
-        (record,) = {path.partition("/")[0] for path in files} - {name}
+        (record,) = {path.partition("/")[0] for path in files} - {name, "tilelang"}
         assert files >= set(tracked)
         assert wheel.read(f"{record}/licenses/LICENSE") == (ROOT / "LICENSE").read_bytes()
         assert wheel.read(f"{record}/METADATA").decode().endswith((project / "README.md").read_text())
-    with tarfile.open(next(dist.glob(f"{name}-*.tar.gz"))) as sdist:
+    with tarfile.open(built(dist, name, ".tar.gz")) as sdist:
         assert all(member.isfile() for member in sdist)
 
 

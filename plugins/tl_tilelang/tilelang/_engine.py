@@ -1,18 +1,31 @@
 """TileLang's entries to its own passes and code generator."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import tvm_ffi
+from tl_tilelang import CALLBACK
 from tvm.tirx import PrimFunc
 
 import tl_core
 from tilelang._refusals import refusal
 
-_NO_EDITS = "tl-core emits other source, so an edit of TileLang's would not fit. Put your own C++ in a prelude."
 
-register_cuda_postproc = register_cuda_postproc_callback = refusal("tilelang.register_cuda_postproc", _NO_EDITS)
-register_hip_postproc = register_hip_postproc_callback = refusal("tilelang.register_hip_postproc", _NO_EDITS)
-register_c_postproc = register_c_postproc_callback = refusal("tilelang.register_c_postproc", _NO_EDITS)
+def _registrar(kind: str) -> Callable[..., Any]:
+    def register(func: Callable[[str, Any], str] | bool | None = None, override: bool = True) -> Any:
+        """Shows `func` each kernel's source. It is a decorator too, with or without arguments."""
+        if not callable(func):
+            return partial(register, override=override if func is None else func)
+        tvm_ffi.register_global_func(CALLBACK.format(kind), func, override=override)
+        return func
+
+    return register
+
+
+register_cuda_postproc = register_cuda_postproc_callback = _registrar("cuda")
+register_hip_postproc = register_hip_postproc_callback = _registrar("hip")
+register_c_postproc = register_c_postproc_callback = refusal("tilelang.register_c_postproc", "No host C is emitted.")
 
 
 class CompiledArtifact(NamedTuple):
