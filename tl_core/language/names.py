@@ -68,13 +68,13 @@ class Names(dict[str, Any]):
             with suppress(ValueError):  # not assigned yet
                 closure[name] = cell.cell_contents
         self._outer: Mapping[str, Any] = ChainMap(closure, dict(enclosing), function.__globals__, HELPERS)
-        self._own = function.__code__.co_varnames
+        self.function, self.enclosing, self._own = function, enclosing, function.__code__.co_varnames
         self.bindings: Bindings = {}
 
     def __getitem__(self, name: str) -> Any:
         binding = self.bindings.get(name)
         if binding is None:
-            value = self._outer[name]
+            value = self.outer(name)
             if isinstance(value, Variable) and name in self._own:
                 raise fault(f"a macro cannot assign to `{name}`, a variable of its caller", "Pass it as a T.Ref.")
             return value
@@ -88,6 +88,10 @@ class Names(dict[str, Any]):
             raise CompileError(problem, binding.span, _USE_A_VARIABLE.format(name))
         problem = f"`{name}` is read outside {binding.lost} that binds it, on line {binding.span.line}"
         raise fault(problem, _USE_A_VARIABLE.format(name))
+
+    def outer(self, name: str) -> Any:
+        """What a name means outside the function. `jit` learns what a program reads from the calls of this method."""
+        return self._outer[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
         builder = in_function(name)
