@@ -2,6 +2,8 @@ import re
 from pathlib import Path
 from types import ModuleType
 
+import pytest
+
 import tl_core.language as T
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -13,12 +15,16 @@ def names_in(text):
 
 def test_the_reference_has_every_name_and_no_other():
     public = {name for name, item in vars(T).items() if not name.startswith("_") and not isinstance(item, ModuleType)}
-    assert names_in((DOCS / "language.md").read_text(encoding="utf-8")) == public | {"fp8", "__exp"}
+    assert names_in((DOCS / "language.md").read_text(encoding="utf-8")) == public | {
+        "fp8",
+        "__exp",
+        "__ffs",
+        "__fns",
+        "__ldg",
+    }
 
 
 def test_each_name_listed_as_missing_says_what_to_use():
     for name in names_in((DOCS / "tilelang.md").read_text(encoding="utf-8").split("## What is missing")[1]):
-        try:
-            assert getattr(T, name) is T.vectorized
-        except AttributeError as error:
-            assert "part of TileLang, but not of tl-core" in str(error)
+        with pytest.raises(AttributeError, match="part of TileLang, but not of tl-core"):
+            getattr(T, name)

@@ -344,3 +344,42 @@ def test_an_explicit_product_is_not_fused_into_a_sum():
 
     text = tl_core.compile(program, target="cuda:sm_90").get_assembly()
     assert "add.f32" in text and "mul.f32" not in text  # ptxas may fuse a product that has no rounding mode
+
+
+def test_the_places_of_set_bits(target):
+    @T.prim_func
+    def program(X: T.Tensor((64,), "uint32"), Y: T.Tensor((64, 3), "int32")):
+        with T.Kernel(1, threads=64):
+            i = T.thread_binding(64, thread="threadIdx.x")
+            Y[i, 0] = T.__ffs(T.__ldg(X[i]))
+            Y[i, 1] = T.__fns(X[i], i % 32, 2)
+            Y[i, 2] = T.__fns(X[i], i % 32, -1)
+
+    def expected(i, word):
+        places = [place for place in range(32) if word >> place & 1]
+        above, below = [p for p in places if p >= i % 32], [p for p in places if p <= i % 32]
+        return [places[0] + 1 if places else 0, above[1] if len(above) > 1 else -1, below[-1] if below else -1]
+
+    x = np.random.default_rng(0).integers(0, 2**32, (2, 64), "uint32")
+    x = x[0] & x[1] & (np.arange(64) > 0) * np.uint32(2**32 - 1)
+    y = run(tl_core.compile(program, out_idx=-1, target=target), x)
+    assert y.tolist() == [expected(i, word) for i, word in enumerate(x.tolist())]
+
+
+def test_the_spellings_of_tvms_script(target):
+    @T.prim_func
+    def program(x: T.handle, Y: T.Tensor((32, 4), "float32")):
+        X = T.match_buffer(x, (32,), "float32")
+        with T.Kernel(1, threads=32), T.sblock("body"):
+            frame, shared = T.KernelLaunchFrame.Current(), T.decl_buffer((32,), "float32", scope="shared")
+            i = T.bind(frame.get_thread_binding())
+            T.buffer_store(shared, T.BufferLoad(X, [i]), [i])
+            T.tvm_storage_sync("shared")
+            Y[i, 0] = shared[frame.num_threads - 1 - i]
+            Y[i, 1] = T.Div(i - 9, 4) + T.Mod(i - 9, 4)
+            Y[i, 2] = T.clamp_symmetric(X[i], 2)
+            Y[i, 3] = T.popcount(T.match_all_sync(X[0])) + T.popcount(T.match_all_sync(i))
+
+    x, i = integers(32, "float32"), np.arange(32) - 9
+    y = run(tl_core.compile(program, out_idx=-1, target=target), x)
+    assert_array_equal(y.T, [x[::-1], np.trunc(i / 4) + np.fmod(i, 4), x.clip(-2, 2), [32] * 32])

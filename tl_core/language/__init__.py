@@ -250,7 +250,7 @@ float8_e4m3fn, float8_e5m2, float8_e8m0fnu = map(DType, ("float8_e4m3fn", "float
 float8_e4m3fnuz, float8_e5m2fnuz = map(DType, ("float8_e4m3fnuz", "float8_e5m2fnuz"))
 bool, int4, uint4, float4_e2m1fn = map(DType, ("bool", "int4", "uint4", "float4_e2m1fn"))
 globals().update({alias: DType(alias) for alias in dtypes.ALIASES})
-handle = "handle"
+handle = dtypes.Handle("handle")
 
 # Other spellings that TileLang has.
 Buffer = buffer = SharedBuffer = FragmentBuffer = LocalBuffer = ScopedBuffer

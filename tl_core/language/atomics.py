@@ -88,7 +88,7 @@ def _atomic(op: str, dst: Any, value: Any, memory_order: Any, return_prev: bool,
     builder = in_kernel(what) if own else in_block(f"{what} of a tile")
     if isinstance(source, Tile) and source.base is destination.base:
         source = staged(source)
-    operands = [destination.region(), source.region() if isinstance(source, Tile) else source.expr]
+    operands = [destination.as_region(), source.as_region() if isinstance(source, Tile) else source.expr]
     if not (own or return_prev or op == "store" or any(operand is None for operand in operands)):
         builder.emit(ops.TILE_ATOMIC.stmt(*operands, span=builder.span, op=op, order=order, use_tma=bool(use_tma)))
         return None

@@ -83,7 +83,7 @@ def emit_copy(what: str, src: Any, dst: Any, barrier: Sequence[Any] = (), **attr
         destination.write([], src)
         return
     rounds = destination.type == TF32 != source.type  # to the IR, it is float32
-    regions = None if own or rounds else (source.region(), destination.region())
+    regions = None if own or rounds else (source.as_region(), destination.as_region())
     if regions is not None and all(region is not None for region in regions):
         builder.emit(ops.COPY.stmt(*regions, *barrier, span=builder.span, **attrs))
         return
@@ -126,7 +126,7 @@ def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
     tile = as_tile(buffer, "the destination of T.fill")
     own = is_local(tile) or not isinstance(buffer, Tile)
     builder = in_kernel("T.fill") if own else in_block("T.fill")
-    stored, region = convert(value, tile.type), None if own else tile.region()
+    stored, region = convert(value, tile.type), None if own else tile.as_region()
     tile.base.on_fill()
     if stored.moment is not None:
         stored = named(stored, "value")

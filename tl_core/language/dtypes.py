@@ -55,6 +55,10 @@ def dtype_name(given: Any) -> str:
     raise fault(f"{given!r} is not a dtype", hint)
 
 
+class Handle(str):
+    """TVM's dtype of a pointer, or of no result. As a plain `str`, it would be an annotation yet to be evaluated."""
+
+
 class DType(str):
     """A dtype. It equals its name, casts when called, and annotates a scalar parameter."""
 

@@ -19,7 +19,7 @@ __all__ = ["emit", "fault", "region", "value"]
 
 def region(tile: Any) -> TensorRegion:
     """The IR for a buffer, a slice or one element. Each of these also has `dtype`, and the first two `shape`."""
-    found = as_tile(tile, "this argument").region()
+    found = as_tile(tile, "this argument").as_region()
     if found is None:
         raise fault(f"this op cannot take the view {tile!r}", "Copy it into a tile first.")
     return found

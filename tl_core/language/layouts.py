@@ -111,4 +111,4 @@ def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
             if math.prod(tile.shape) % static_int(math.prod(layout.shape), "the size of a layout", 1):  # type: ignore[arg-type]
                 raise fault(f"a layout of shape {shape_text(layout.shape)} does not fit {tile!r}")
             if (wish := layout.wish(tile, builder.launch.threads)) is not None:
-                builder.emit(ops.ANNOTATE_LAYOUT.stmt(tile.region(), span=builder.span, **wish))
+                builder.emit(ops.ANNOTATE_LAYOUT.stmt(tile.as_region(), span=builder.span, **wish))

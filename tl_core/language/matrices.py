@@ -43,7 +43,7 @@ def _matrix(given: Any, what: str) -> Tile:
 def _usable(tile: Tile, *scopes: str) -> bool:
     """Whether the op can take the tile where it is."""
     in_last_axes = not isinstance(tile, Slice) or all(extent is not None for extent in tile.extents[-2:])
-    return tile.scope() in scopes and in_last_axes and tile.region() is not None
+    return tile.scope() in scopes and in_last_axes and tile.as_region() is not None
 
 
 def _check_dtypes(a: Tile, b: Tile, c: Tile) -> None:
@@ -96,7 +96,7 @@ def gemm(
     if not _usable(c, Scope.FRAGMENT):
         total = scratch(c, Scope.FRAGMENT) if clear is True else staged(c, Scope.FRAGMENT)
     wait = wg_wait == 0 or total is not c
-    regions = (a.region(), b.region(), total.region())
+    regions = (a.as_region(), b.as_region(), total.as_region())
     builder.emit(ops.GEMM.stmt(*regions, to_ir(clear), span=builder.span, policy=spread, wait=wait, **flags))
     if total is not c:
         copy(total, c)

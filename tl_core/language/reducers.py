@@ -80,7 +80,7 @@ def reducer_update(target: Any, value: Any) -> None:
 def finalize_reducer(reducer: Any, dst: Any = None, batch: int = 1, annotations: Any = None) -> None:
     """Makes the updates visible in the reducer, and copies it to `dst` if there is one."""
     builder, found = in_block("T.finalize_reducer"), _reducer(reducer, "T.finalize_reducer")
-    builder.emit(ops.FINALIZE_REDUCER.stmt(found.region(), span=builder.span))
+    builder.emit(ops.FINALIZE_REDUCER.stmt(found.as_region(), span=builder.span))
     found.finalized = True
     if dst is not None:
         copy(found, dst)

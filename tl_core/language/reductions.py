@@ -72,7 +72,7 @@ def _region_axis(tile: Tile, axis: int) -> int:
 
 
 def _on_chip(tile: Tile) -> bool:
-    return tile.scope() != Scope.GLOBAL and tile.region() is not None
+    return tile.scope() != Scope.GLOBAL and tile.as_region() is not None
 
 
 def _own_fold(op: str, source: Tile, destination: Tile, axis: int, clear: bool, scan: int = 0) -> None:
@@ -139,7 +139,7 @@ def reduce(
     source = source if _on_chip(source) else staged(source, Scope.FRAGMENT)
     total = result if _on_chip(result) else (scratch if clear else staged)(result, Scope.FRAGMENT)
     attrs = {"op": op, "axis": _region_axis(source, axis), "clear": bool(clear)}
-    builder.emit(ops.REDUCE.stmt(source.region(), total.region(), span=builder.span, **attrs))
+    builder.emit(ops.REDUCE.stmt(source.as_region(), total.as_region(), span=builder.span, **attrs))
     if total is not result:
         copy(total, result)
 
@@ -196,7 +196,7 @@ def _scan(what: str, op: str, src: Any, dst: Any, dim: Any, reverse: Any) -> Non
     source = source if _on_chip(source) else staged(source)
     running = result if _on_chip(result) else scratch(result)
     attrs = {"op": op, "axis": _region_axis(source, axis), "reverse": bool(reverse)}
-    builder.emit(ops.SCAN.stmt(source.region(), running.region(), span=builder.span, **attrs))
+    builder.emit(ops.SCAN.stmt(source.as_region(), running.as_region(), span=builder.span, **attrs))
     if running is not result:
         copy(running, result)
 

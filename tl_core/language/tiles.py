@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from tvm import ir, tirx
 from tvm.ir import TensorRegion, Var
@@ -63,7 +63,7 @@ class Tile(Lanewise):
         """An element's indices in `base`, and the conditions under which it is there at all."""
         raise NotImplementedError
 
-    def region(self) -> TensorRegion | None:
+    def as_region(self) -> TensorRegion | None:
         """The tile as a region of a buffer; None for a view, which is not one."""
         return None
 
@@ -214,7 +214,7 @@ class Buffer(Tile):
     def locate(self, indices: Sequence[Size]) -> tuple[list[Size], list[Value]]:
         return list(indices), []
 
-    def region(self) -> TensorRegion | None:
+    def as_region(self) -> TensorRegion | None:
         return None if self.safe_value() is not None else nodes.whole(self.var)
 
     def on_fill(self) -> None:
@@ -284,10 +284,24 @@ class Slice(Tile):
     def locate(self, indices: Sequence[Size]) -> tuple[list[Size], list[Value]]:
         return self.parent.locate(self.in_parent(indices))
 
-    def region(self) -> TensorRegion | None:
+    def as_region(self) -> TensorRegion | None:
         if not isinstance(self.parent, Buffer) or self.safe_value() is not None:
             return None
         return nodes.region(self.base.var, [*map(to_ir, self.starts)], [*map(to_ir, self.full_shape)])
+
+    @property
+    def buffer(self) -> Tile:
+        return self.parent
+
+    @property
+    def region(self) -> list["Range"]:
+        """With `buffer`, what programs read of TVM's regions. They tell a slice from a whole buffer by having it."""
+        return [*map(Range, self.starts, self.full_shape)]
+
+
+class Range(NamedTuple):
+    min: Size
+    extent: Size
 
 
 @contextmanager

@@ -171,7 +171,7 @@ def _matrix_move(what: str, trans: Any, num: Any, shared: Any, stores: bool) -> 
         start = [select(lane < 8 * count, position, 0) for position in start]
     row = Pointer(tile, start).region()
     attrs = {"stores": stores, "transposed": bool(trans), "access": "rw" if stores else "wr"}
-    move = ops.MATRIX_MOVE.stmt(registers.region(), row, lane.expr, span=builder.span, **attrs)
+    move = ops.MATRIX_MOVE.stmt(registers.as_region(), row, lane.expr, span=builder.span, **attrs)
     return view(registers, dtype="uint32"), lambda: builder.emit(move)
 
 

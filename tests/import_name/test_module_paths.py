@@ -1,0 +1,101 @@
+"""`import tilelang`, as libraries use it."""
+
+import importlib
+
+import numpy as np
+import pytest
+import tilelang
+import tilelang.language as T
+import tvm_ffi
+from numpy.testing import assert_array_equal
+from tilelang import _paths, tvm
+from tilelang.backend.target import determine_target
+from tl_tilelang import CALLBACK
+
+import tl_core
+from tl_core.conformance.harness import integers
+from tl_core.testing import run
+
+
+def doubling():
+    @T.prim_func
+    def double(X: T.Tensor((32,), "float32"), Y: T.Tensor((32,), "float32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(32):
+                Y[i] = 2 * X[i]
+
+    return double
+
+
+@pytest.mark.parametrize(
+    ("path", "ours"),
+    [
+        ("jit.kernel.JITKernel", tl_core.Kernel),
+        ("transform.pass_config.PassConfigKey", tl_core.PassConfigKey),
+        ("autotuner.tuner.AutoTuner", tl_core.AutoTuner),
+        ("profiler.bench.do_bench", tl_core.do_bench),
+        ("tileop.base.GemmWarpPolicy", T.GemmWarpPolicy),
+        ("cuda.language.Kernel", T.Kernel),
+        ("utils.target.determine_target", determine_target),
+    ],
+)
+def test_a_path_leads_to_our_own_object(path, ours):
+    module, _, name = f"tilelang.{path}".rpartition(".")
+    assert getattr(importlib.import_module(module), name) is ours
+    assert tilelang.jit is tl_core.jit  # still the decorator, and not the module
+
+
+def test_every_path_imports_and_no_other():
+    for name in _paths._KNOWN:
+        assert importlib.import_module(f"tilelang.{name}").__name__ == f"tilelang.{name}"
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("tilelang.langauge")
+
+
+def test_a_refused_name_imports_and_gives_a_way_out_at_the_line_that_uses_it():
+    from tilelang.carver.template import MatmulTemplate
+
+    with pytest.raises(tl_core.CompileError, match=r"test_module_paths\.py.*MatmulTemplate[\s\S]*tilelang\.autotune"):
+        MatmulTemplate(M=1)
+
+
+def test_tvms_functions_take_and_give_device_values(target):
+    tirx = tvm.tirx
+
+    def rectified(x):
+        assert isinstance(x, tvm.ir.PrimExpr)
+        once = tirx.Var("once", x.dtype)
+        return tirx.Let(once, x, tirx.Select(once > 0, tirx.abs(once - 3), tirx.const(-1, x.dtype)))
+
+    @T.prim_func
+    def program(X: T.Tensor((32,), "float32"), Y: T.Tensor((32,), "float32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(32):
+                Y[i] = rectified(X[i]) * 2
+
+    x = integers(32, "float32")
+    assert_array_equal(run(tilelang.compile(program, -1, target=target), x), 2 * np.where(x > 0, abs(x - 3), -1))
+
+
+def test_targets_have_the_attributes_that_programs_read():
+    amd = determine_target("hip:gfx942", return_object=True)
+    assert (amd.kind.name, amd.attrs["mcpu"], amd.attrs["thread_warp_size"]) == ("hip", "gfx942", 64)
+    kernel = tilelang.compile(doubling(), target=tvm.target.Target({"kind": "cuda", "arch": "sm_90a"}))
+    assert (kernel.target, kernel.target.kind.name) == ("cuda:sm_90", "cuda")
+    assert tilelang.contrib.nvcc.get_target_compute_version("cuda:sm_80") == "8.0"
+
+
+def test_a_callback_sees_the_source_and_an_edit_is_refused(request):
+    request.addfinalizer(lambda: tvm_ffi.remove_global_func(CALLBACK.format("cuda")))
+    seen = []
+
+    @tilelang.register_cuda_postproc
+    def only_looks(source, target):
+        seen.append(source)
+        return source
+
+    kernel = tilelang.compile(doubling(), target="cuda:sm_90")
+    assert seen == [kernel.get_kernel_source()]
+    tilelang.register_cuda_postproc(lambda source, target: source.replace("2", "3"))
+    with pytest.raises(tl_core.CompileError, match="edits this kernel's source"):
+        tilelang.jit(doubling, target="cuda:sm_90")()
