@@ -99,3 +99,24 @@ def test_a_callback_sees_the_source_and_an_edit_is_refused(request):
     tilelang.register_cuda_postproc(lambda source, target: source.replace("2", "3"))
     with pytest.raises(tl_core.CompileError, match="edits this kernel's source"):
         tilelang.jit(doubling, target="cuda:sm_90")()
+
+
+def test_a_library_strips_its_own_marks_from_a_program():
+    from tvm.tirx.stmt_functor import ir_transform, post_order_visit
+
+    @T.prim_func
+    def marked(Y: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=1):
+            for i in T.serial(4):
+                T.call_extern("handle", "mark", i)
+                Y[i] = i
+
+    def is_mark(node):
+        return isinstance(node, tvm.tirx.Evaluate) and getattr(node.value.args[0], "value", None) == "mark"
+
+    found = []
+    post_order_visit(marked.body, lambda node: found.append(is_mark(node)))
+    body = ir_transform(marked.body, None, lambda node: tvm.tirx.Evaluate(0) if is_mark(node) else node)
+    program = tvm.tirx.PrimFunc(marked.params, body, buffer_map=marked.buffer_map, attrs=marked.attrs)
+    assert sum(found) == 1
+    assert run(tilelang.compile(program, -1, target="cpu")).tolist() == [0, 1, 2, 3]

@@ -114,3 +114,20 @@ def test_a_slice_tells_its_buffer_and_ranges():
             Y[2] = hasattr(X, "region")
 
     assert result(program, "cpu", np.arange(32, dtype="int32").reshape(4, 8)).tolist() == [10, 5, 0]
+
+
+@pytest.mark.parametrize("rows", [1, 2, 4])
+def test_an_extent_of_one_faces_an_extent_of_run_time(target, rows):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def program(X: T.Tensor((n, 8), "int32"), Y: T.Tensor((n, 8), "int32")):
+        with T.Kernel(1, threads=32):
+            first = T.alloc_fragment((1, 8), "int32")
+            T.fill(first, -1)
+            T.clear(Y)
+            T.copy(X[1:, :], first)
+            T.copy(first, Y)
+
+    x = integers((rows, 8), "int32")
+    assert_array_equal(result(program, target, x), [x[1] if rows > 1 else [-1] * 8, *(0 * x[1:])])

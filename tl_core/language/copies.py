@@ -33,6 +33,20 @@ def _from_corner(corner: Element | Variable, other: Tile) -> Tile:
     raise fault(f"{other!r} has more axes than {corner.tile!r}", "Use T.reshape on one side.")
 
 
+def _lined_up(tile: Tile, other: Tile) -> Tile:
+    """The tile without its axes of extent 1, except for those that face a run-time extent of the other, squeezed."""
+    spare, facing = other.ndim - sum(not is_one(size) for size in tile.shape), list(other.shape)
+    if spare <= 0:
+        return squeezed(tile)
+    extents: list[Size | None] = []
+    for size in reversed(tile.shape):
+        is_kept = not is_one(size) or (spare > 0 and bool(facing) and not isinstance(facing[-1], int))
+        extents.insert(0, size if is_kept else None)
+        if is_kept:
+            spare, facing = spare - is_one(size), facing[:-1]
+    return tile.part([0] * tile.ndim, extents) if tile.shape else tile
+
+
 def matched(what: str, source: Any, destination: Any) -> tuple[Tile, Tile]:
     """Both sides as tiles of one shape. Where an extent is known only at run time, the smaller one counts."""
     a, b = as_tile(source, f"the source of {what}"), as_tile(destination, f"the destination of {what}")
@@ -40,7 +54,7 @@ def matched(what: str, source: Any, destination: Any) -> tuple[Tile, Tile]:
         a = _from_corner(source, b)
     elif isinstance(destination, Element | Variable) and isinstance(source, Tile):
         b = _from_corner(destination, a)
-    small_a, small_b = squeezed(a), squeezed(b)
+    small_a, small_b = _lined_up(a, squeezed(b)), _lined_up(b, squeezed(a))
     pairs = list(zip(small_a.shape, small_b.shape))
     if small_a.ndim != small_b.ndim or any(isinstance(x, int) and isinstance(y, int) and x != y for x, y in pairs):
         raise fault(

@@ -18,7 +18,7 @@ MOST_BYTES = 2**30
 REPLAYS = 12
 
 
-class Launch(NamedTuple):
+class Call(NamedTuple):
     kernel: Any
     shapes: list[list[int]]
     again: Callable[[], object]
@@ -36,17 +36,17 @@ def _larger_than_l2() -> torch.Tensor:
     return torch.empty(2**25, dtype=torch.int32, device="cuda")
 
 
-def _least_us(launch: Launch) -> float:
+def _least_us(call: Call) -> float:
     """Each run starts with a cold L2 cache. Other workers take turns on the GPU, and can only add to a time."""
     spans = []
     for _ in range(REPLAYS):
         begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        for now, before in launch.memory:
+        for now, before in call.memory:
             now.copy_(before)
         torch.cuda._sleep(400_000)  # lets the host get ahead, so that its own time is not counted
         _larger_than_l2().sum()
         begin.record()
-        launch.again()
+        call.again()
         end.record()
         spans.append((begin, end))
     torch.cuda.synchronize()
@@ -61,18 +61,18 @@ class Kernels:
         {"tl_core": self._watch_tl_core, "tilelang": self._watch_tilelang}[system]()
 
     def forget(self) -> None:
-        self.launches: dict[int, Launch | None] = {}
+        self.calls: dict[int, Call | None] = {}
         self.met: list[str] = []
 
     def summary(self) -> dict[str, Any]:
-        return {"called": len(self.launches), "programs": self.met}
+        return {"called": len(self.calls), "programs": self.met}
 
     def replay(self) -> list[dict[str, Any]]:
         rows = []
-        for launch in filter(None, self.launches.values() if len(self.launches) <= MOST_KERNELS else ()):
+        for call in filter(None, self.calls.values() if len(self.calls) <= MOST_KERNELS else ()):
             with suppress(RuntimeError):  # such as no memory left: the test's outcome stands without a time
-                facts = {"kernel": str(launch.kernel.prim_func.attrs["global_symbol"]), "shapes": launch.shapes}
-                rows.append(facts | self.facts.get(launch.kernel, {}) | {"us": _least_us(launch)})
+                facts = {"kernel": str(call.kernel.prim_func.attrs["global_symbol"]), "shapes": call.shapes}
+                rows.append(facts | self.facts.get(call.kernel, {}) | {"us": _least_us(call)})
         return rows
 
     def require_a_working_gpu(self) -> None:
@@ -85,20 +85,20 @@ class Kernels:
                 os._exit(1)
 
     def _watch_calls(self, kernel_class: type, bound: Callable[[Any], Callable[..., Any]]) -> None:
-        def call(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-            if not torch.compiler.is_compiling() and id(kernel) not in self.launches:
-                self.launches[id(kernel)] = self._keep(kernel, args, functools.partial(bound(kernel), *args, **kwargs))
+        def watched(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+            if not torch.compiler.is_compiling() and id(kernel) not in self.calls:
+                self.calls[id(kernel)] = self._keep(kernel, args, functools.partial(bound(kernel), *args, **kwargs))
             return bound(kernel)(*args, **kwargs)
 
-        kernel_class.__call__ = call  # type: ignore[method-assign]
+        kernel_class.__call__ = watched  # type: ignore[method-assign]
 
-    def _keep(self, kernel: Any, args: tuple[Any, ...], again: Callable[[], object]) -> Launch | None:
+    def _keep(self, kernel: Any, args: tuple[Any, ...], again: Callable[[], object]) -> Call | None:
         tensors = [each for each in args if type(each) in (torch.Tensor, torch.nn.Parameter) and each.is_cuda]
-        if len(self.launches) >= MOST_KERNELS or not torch.cuda.is_initialized():
+        if len(self.calls) >= MOST_KERNELS or not torch.cuda.is_initialized():
             return None
         if torch.cuda.is_current_stream_capturing() or sum(map(len, memory := _storages(tensors))) > MOST_BYTES:
             return None
-        return Launch(kernel, [list(each.shape) for each in tensors], again, [(now, now.clone()) for now in memory])
+        return Call(kernel, [list(each.shape) for each in tensors], again, [(now, now.clone()) for now in memory])
 
     def _watch_tilelang(self) -> None:
         from tilelang.jit.kernel import JITKernel
@@ -132,6 +132,8 @@ class Kernels:
     def _save(self, recipe: Any) -> dict[str, Any]:
         from tvm_ffi.serialization import to_json_graph_str
 
+        from tl_core.ir.launch import Launch
+
         name = f"{recipe.rules.signature.name}-{recipe.digest[:12]}"
         saved = {
             "test": os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0],
@@ -143,4 +145,5 @@ class Kernels:
         unfinished.write_text(json.dumps(saved, separators=(",", ":")), encoding="utf-8")
         unfinished.replace(self.programs / f"{name}.json")
         self.met.append(name)
-        return {"program": name, "source": Path(recipe.program.span.source_name.name).name}
+        span = Launch.all_in(recipe.program)[0].span
+        return {"program": name, "source": Path(span.source_name.name).name}

@@ -1,6 +1,6 @@
 """The names that libraries take from TileLang's own TVM, and that Apache TVM lacks.
 
-`import tvm` gives Apache TVM, on which tl-core stands, so names are only added to it and none is replaced. Its
+`import tvm` gives Apache TVM, on which tl-core stands, so names and keywords are only added to it. Its
 functions take device values as they are, and the language takes their results back.
 """
 
@@ -16,6 +16,7 @@ from tvm import ir, sym, tirx
 
 from tilelang._refusals import refusal
 from tl_core import language
+from tl_core.ir import nodes, ops
 from tl_core.ir.dtypes import dtype_of
 
 
@@ -50,7 +51,46 @@ def _add_module(parent: ModuleType, name: str, module: ModuleType) -> None:
     sys.modules.setdefault(f"{parent.__name__}.{name}", module)
 
 
+def _as_tvm_has_it(node: Any) -> Any:
+    """A call of the user's own C++ has the function's name for its first argument. Libraries find their marks by it."""
+    if (call := ops.EXTERN.match(node)) is None:
+        return node
+    shown = ir.Call("tirx.call_extern", [ir.StringImm(str(call.attrs["name"])), *call.args], ret_ty=call.ty)
+    return tirx.Evaluate(shown, node.span) if isinstance(node, tirx.Evaluate) else shown
+
+
+def post_order_visit(stmt: tirx.Stmt, fvisit: Callable[[Any], object]) -> None:
+    for node in nodes.find(stmt, (tirx.Stmt, ir.Expr)):
+        fvisit(_as_tvm_has_it(node))
+
+
+def ir_transform(stmt: tirx.Stmt, preorder: None, postorder: Callable[[Any], Any], only_enable: None = None) -> Any:
+    """Each node is replaced by what `postorder` gives for it, unless that is None."""
+    if preorder is not None or only_enable is not None:
+        refusal("ir_transform's preorder or only_enable", _OWN_IR)()
+
+    def replaced(node: Any) -> Any:
+        result = postorder(shown := _as_tvm_has_it(node))
+        return node if result is None or shown.same_as(result) else result
+
+    return nodes.rewrite(stmt, (tirx.Stmt, ir.Expr), replaced)
+
+
+def _add_buffer_maps() -> None:
+    """In TileLang's TVM, a function maps its parameters to their buffers. In Apache's, they are the buffers."""
+    construct = tirx.PrimFunc.__init__
+
+    def with_a_map(func: tirx.PrimFunc, *arguments: Any, buffer_map: Any = None, **keywords: Any) -> None:
+        construct(func, *arguments, **keywords)
+        if buffer_map is not None and dict(buffer_map) != func.buffer_map:
+            refusal("a buffer_map of your own", _OWN_IR)()
+
+    _add(tirx.PrimFunc, buffer_map=property(lambda func: {var: var for var in filter(nodes.is_buffer, func.params)}))
+    tirx.PrimFunc.__init__ = with_a_map
+
+
 def add_missing_names() -> None:
+    _add_buffer_maps()
     _add(ir, PrimExpr=PrimExpr)
     _add(tirx, PrimExpr=PrimExpr, Call=ir.Call, StringImm=ir.StringImm, SizeVar=ir.Var)
     _add(ir.Expr, dtype=property(lambda expr: language.DType(dtype_of(expr))))
@@ -59,8 +99,11 @@ def add_missing_names() -> None:
         ir.register_op_attr(name, "TCallEffectKind", tirx.CallEffectKind.Opaque.value)
 
     functors = ModuleType("tvm.tirx.stmt_functor")
-    for name in ("ir_transform", "post_order_visit", "pre_order_visit", "substitute"):
-        setattr(functors, name, refusal(f"{functors.__name__}.{name}", _OWN_IR))
+    _add(functors, ir_transform=ir_transform, post_order_visit=post_order_visit)
+    _add(
+        functors,
+        **{name: refusal(f"{functors.__name__}.{name}", _OWN_IR) for name in ("pre_order_visit", "substitute")},
+    )
     _add_module(tirx, "stmt_functor", functors)
 
     # The names of earlier releases.
