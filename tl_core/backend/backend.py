@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
+from tl_core.backend.own_source import OwnSource
 from tl_core.backend.target import Target
 from tl_core.errors import DeviceError
 
@@ -225,4 +226,5 @@ class GpuBackend(Backend):
         from tl_core.backend.printer import print_source
 
         source = print_source(kernels, self.dialect, options)
-        return self.compile(source.text, source.names, options)
+        with OwnSource.within(source.prelude, options.get("tl.compile_flags", ())).explaining_failure():
+            return self.compile(source.text, source.names, options)

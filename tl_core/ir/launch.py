@@ -29,8 +29,8 @@ class Launch:
     host: tuple[tirx.Bind, ...] = ()
     """Values that the launcher computes from the arguments, in order. The grid and the body may use them."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """From the program: "panel" and "panel_order" (`T.use_swizzle`), "prelude" (source text), and "addresses"
-    (it has tensors at integer addresses: see `addresses`). From the
+    """From the program: "panel" and "panel_order" (`T.use_swizzle`), "prelude" (source text), "thread_axes" (if
+    its blocks have several), and "addresses" (it has tensors at integer addresses: see `addresses`). From the
     options: "block_barriers" (`SYNC_THREADS` is the whole block's barrier, even in a hand-scheduled branch).
     From passes: "shared_bytes", "cluster" (blocks along x that run together), "cooperative" (all blocks
     run together), "min_blocks" (for each processor; it caps registers) and "exclusive" (no tensor that is

@@ -17,7 +17,7 @@ FILL = Op("tl.fill", Level.TILE, "w")
 GEMM = Op("tl.gemm", Level.TILE, "rru")
 """(a, b, c, clear; transpose_a, transpose_b, policy, wait): c = (0 if clear else c) + a @ b. Each matrix is the
 last two axes of its region, whose other extents are 1. `policy` is "square", "rows" or "columns". With `wait`
-false, the product may be under way until `GEMM_WAIT`."""
+false, the product may be under way until `GEMM_WAIT`. The attribute `tf32` says that both operands hold tfloat32."""
 
 GEMM_WAIT = Op("tl.gemm_wait", Level.TILE)
 """(; pending): waits until at most `pending` of the latest gemms are under way."""
@@ -108,8 +108,9 @@ ADDRESS = Op("tl.address", Level.THREAD, "r")
 """(region): where its first element lies in global memory, as an int64."""
 
 EXTERN = Op("tl.extern", Level.THREAD)
-"""(arguments...; name, access): calls a function of the launch's prelude. A region is passed as a pointer to its
-first element, through which the function may reach the whole buffer."""
+"""(arguments...; name, access, texts?): calls a C++ function. A region is passed as a pointer to its first element,
+through which the function may reach the whole buffer, in row-major order. `texts` has, by position, the strings that
+stand in for arguments."""
 
 # Hand-scheduled code. A barrier is an element of a shared uint64 buffer whose allocation has the annotation
 # "arrivals": for each element, how many arrivals end a phase.

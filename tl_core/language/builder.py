@@ -177,7 +177,7 @@ class Builder:
 
     def used(self, value: Expr) -> Expr:
         """`value`, after the names in it that came from `bind_if_used` have been bound."""
-        waiting, needed = [value], set()
+        waiting, needed = [value], set[Var]()
         for expr in waiting:
             for var in (variables(expr) & self._unused.keys()) - needed:
                 needed.add(var)

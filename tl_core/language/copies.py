@@ -163,7 +163,7 @@ def im2col(
     kernel: int,
     stride: int,
     dilation: int,
-    pad: int,
+    pad: Any,
     eviction_policy: Any = None,
     annotations: Any = None,
 ) -> None:

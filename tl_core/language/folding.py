@@ -29,7 +29,7 @@ _FOLDS: dict[type, tuple[Callable[[Any, Any], Any], Use]] = {
     tirx.RShift: (operator.rshift, Use.BITS),
     **{node: (getattr(operator, name), Use.CHOICE) for node, name in _NAMES.items()},
 }
-_ON_FLOATS = {tirx.Div: operator.truediv, tirx.Min: np.fmin, tirx.Max: np.fmax}
+_ON_FLOATS: dict[type, Callable[[Any, Any], Any]] = {tirx.Div: operator.truediv, tirx.Min: np.fmin, tirx.Max: np.fmax}
 
 NEUTRAL = {tirx.Add: 0, tirx.Sub: 0, tirx.Mul: 1, tirx.FloorDiv: 1, tirx.Div: 1, tirx.LShift: 0, tirx.RShift: 0}
 """The integer on the right that changes nothing."""

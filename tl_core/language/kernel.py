@@ -58,6 +58,8 @@ def Kernel(
         yield Value(indices[0]) if len(indices) == 1 else tuple(map(Value, indices))
     if texts := [text for text in [prelude, *builder.prelude] if text]:
         launch.settings["prelude"] = "\n".join(dict.fromkeys(texts))
+    if math.prod(shape) != shape[0]:
+        launch.settings["thread_axes"] = len(shape)
     builder.launch = None
     axes = (tuple(indices), tuple(grid), launch.thread, launch.threads)
     builder.emit(Launch(*axes, block.body(), settings=launch.settings, span=builder.span).nest())

@@ -60,9 +60,10 @@ def _default_sequence() -> Value:
     """The number, over the whole grid, of this thread; or in T.Parallel, of this step."""
     builder = in_kernel("T.rng_init")
     places = [*zip(get_block_bindings(), get_block_extents())][::-1]
-    steps = [(Value(var), Value(builder.extents[var])) for var in builder.parallel_indices]
+    steps: list[tuple[Value, Any]] = [(Value(var), Value(builder.extents[var])) for var in builder.parallel_indices]
+    threads = math.prod(get_thread_extents())
     number = convert(0, "int64")
-    for position, extent in places + (steps or [(thread_number(), math.prod(get_thread_extents()))]):
+    for position, extent in places + (steps or [(thread_number(), threads)]):
         number = number * extent + position
     return number
 

@@ -9,7 +9,9 @@ from functools import cached_property
 from tvm.tirx import PrimFunc
 
 from tl_core.backend.backend import Backend, Options
+from tl_core.backend.own_source import OwnSource
 from tl_core.errors import ArgumentError
+from tl_core.ir.launch import Launch
 from tl_core.pipeline import Variant
 from tl_core.pipeline.driver import Lowered, lower
 from tl_core.runtime import cache
@@ -37,6 +39,10 @@ class Recipe:
     def digest(self) -> str:
         return cache.program_digest(self.program)
 
+    @cached_property
+    def launches(self) -> list[Launch]:
+        return Launch.all_in(self.program)
+
     def lower(self, variant: Variant) -> Lowered:
         return lower(self.program, self.backend.target, variant, self.options)
 
@@ -45,7 +51,9 @@ class Recipe:
         if toolchain is None:
             return None
         call_class = sorted(variant.irregular), variant.wide, variant.overlapping
-        return cache.key_of(self.digest, self.backend.name, toolchain, sorted(self.options.items()), call_class)
+        settings = self.backend.name, toolchain, sorted(self.options.items())
+        headers = OwnSource.of(self.launches, self.options["tl.compile_flags"]).headers
+        return cache.key_of(self.digest, *settings, call_class, headers)
 
     def build(self, variant: Variant, meanwhile: Meanwhile | None = None) -> Build:
         """`meanwhile` is given the plans in another thread while the toolchain runs, if it has to."""

@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from tl_core.backend.backend import Binary
+from tl_core.backend.own_source import OwnSource
 from tl_core.errors import CompileError, ConfigError, DeviceError
 from tl_cuda import min_max
 
 # NVRTC's own cache would start the driver, and store again what tl-core's cache holds.
-_FLAGS = ("--std=c++17", "--ptxas-options=-v", "--no-cache", "--minimal", "--diag-suppress=177,550")
+_FLAGS = ("--ptxas-options=-v", "--no-cache", "--minimal", "--diag-suppress=177,550")
 # Before 13.3, the optimiser merges like operations from the two sides of a branch, and keeps one side's promise not to
 # overflow. The other side's result may then lose its top bit.
 _BRANCHES_APART, _MERGES_RIGHTLY = ("-Xnvvm=-Xopt", "-Xnvvm=-disable-branch-dist"), (13, 3)
 _FOR_NVCC_ONLY = re.compile(
-    r"-O\d|-Wno-.*|-Wall|-Wextra|--expt-.*|--extended-lambda|-Xcompiler=.*|--compiler-options=.*|-std=.*"
+    r"-O\w+|-Wno-.*|-Wall|-Wextra|--expt-.*|--extended-lambda|-Xcompiler=.*|--compiler-options=.*|--?std=c\+\+1[14]"
 )
+_STANDARD = re.compile("--?std=")
 _FIGURES = {
     "registers": re.compile(r"Used (\d+) registers"),
     "spilled bytes": re.compile(r"(\d+) bytes spill stores"),
@@ -48,10 +50,15 @@ def identity() -> str:
 @cache
 def fingerprint() -> str:
     """For cache keys. The wheel that tl-cuda depends on is known by its files, since loading it takes far longer."""
+    libraries, headers = _in_wheels("lib/libnvrtc*"), _in_wheels("include/cuda_fp16.hpp")
+    sizes = [f"{file.name} ({file.stat().st_size} bytes)" for file in (*libraries, *headers)]
+    return ", ".join(sizes if libraries else [identity(), *sizes])
+
+
+def _in_wheels(pattern: str) -> list[Path]:
     spec = importlib.util.find_spec("nvidia")
     folders = (spec and spec.submodule_search_locations) or ()
-    files = sorted(file for folder in folders for file in Path(folder, "cu13", "lib").glob("libnvrtc*"))
-    return ", ".join(f"{file.name} ({file.stat().st_size} bytes)" for file in files) or identity()
+    return sorted(file for folder in folders for file in Path(folder, "cu13").glob(pattern))
 
 
 @cache
@@ -66,8 +73,12 @@ def compile(source: str, names: tuple[str, ...], architecture: str, user_flags: 
     identity()
     version = nvrtc.nvrtcVersion()[1:]
     guards = _BRANCHES_APART if version < _MERGES_RIGHTLY else ()
-    flags = [f"--gpu-architecture={architecture}", *_FLAGS, *guards, *_for_nvrtc(user_flags)]
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    own = OwnSource.within(source, user_flags)
+    flags = [f"--gpu-architecture={architecture}", *_FLAGS, *guards, *_for_nvrtc(own.flags.others)]
+    flags += [] if any(map(_STANDARD.match, flags)) else ["--std=c++17"]
+    flags += [*own.flags.for_preprocessor, *(f"-I{folder}" for folder in _in_wheels("include") if "#include" in source)]
+    empty = [name.encode() for name in own.empty_headers()]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", len(empty), [b"\n"] * len(empty), empty)
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
         log = _text(_fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))

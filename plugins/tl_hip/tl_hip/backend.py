@@ -6,6 +6,7 @@ from pathlib import Path
 from tvm.tirx import PrimFunc
 
 from tl_core.backend.backend import Binary, Driver, GpuBackend, Options
+from tl_core.backend.own_source import OwnSource
 from tl_core.backend.printer import Dialect
 from tl_core.errors import CompileError, ConfigError, DeviceError
 from tl_core.ir.launch import Launch
@@ -34,7 +35,7 @@ class Hip(GpuBackend):
     def build(self, kernels: Sequence[PrimFunc], options: Options) -> Binary:
         launches = [Launch.of(func) for func in kernels]
         # HIP's own header takes longer to parse than most kernels take to compile. Only the user's C++ may need it.
-        if not any(launch.settings.get("prelude") for launch in launches):
+        if not OwnSource.of(launches, options.get("tl.compile_flags", ())).exists:
             options = {**options, "tl.compile_flags": (*options.get("tl.compile_flags", ()), _WITHOUT_HEADER)}
         binary = super().build(kernels, options)
         for name, launch in zip(binary.names, launches):

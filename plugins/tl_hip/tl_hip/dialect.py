@@ -5,9 +5,10 @@ from functools import cache
 from tvm.ir import Call
 
 from tl_core.backend.helper import Helper
-from tl_core.backend.printer import Dialect, Spelling
+from tl_core.backend.printer import Dialect, Spelling, VendorHeader
 from tl_core.backend.printer.signatures import approximations, builtin, modelled, shuffle_helper, vote_helper
 from tl_core.ir import ops, thread_ops
+from tl_hip import cuda_names
 
 LANES = 64
 
@@ -42,6 +43,12 @@ TL_NATIVE(fabs) TL_NATIVE(fmin) TL_NATIVE(fmax) TL_NATIVE(fma) TL_NATIVE(sqrt) T
 TL_NATIVE(ceil) TL_NATIVE(trunc) TL_NATIVE(round) TL_NATIVE(rint)
 #endif
 """
+
+_HALVES = VendorHeader(
+    "hip/hip_fp16.h",
+    r"half2?|(__|make_|to_)\w*half\w*|__h[a-z2]\w*|h2?(exp|exp2|exp10|log|log2|log10|r?sqrt|rcp|sin|cos)",
+    {"float16": "__half"},
+)
 
 _PACKED = {
     "add": "x + y",
@@ -156,4 +163,7 @@ def dialect(arch: str) -> Dialect:
         },
         operations=_operations(),
         approximations=_fast_operations(),
+        vendor_headers=(_HALVES,),
+        declarations=cuda_names.DECLARATIONS,
+        empty_headers=cuda_names.EMPTY_HEADERS,
     )

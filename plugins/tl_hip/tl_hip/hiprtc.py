@@ -7,13 +7,16 @@ from functools import cache
 from typing import Any
 
 from tl_core.backend.backend import Binary
+from tl_core.backend.own_source import OwnSource
 from tl_core.errors import CompileError, DeviceError
+from tl_hip.cuda_names import EMPTY_HEADERS
 
 HOW_TO_INSTALL = (
     "ROCm was not found. Install ROCm 6.3 or later and set ROCM_PATH to its folder, for example with "
     '`micromamba create -p "$ROCM_PATH" -c conda-forge hip-runtime-amd=6.3.3`.'
 )
 FLAGS = ("-O3", "-std=c++17", "-fno-strict-aliasing", "-Wno-unused-value")
+_BUILT_IN_HEADERS = ("hip/hip_fp16.h", "hip/hip_bfloat16.h")
 _ISA = "amdgcn-amd-amdhsa--"
 _FIGURES = {
     "registers": ".vgpr_count",
@@ -79,8 +82,11 @@ def compile_source(source: str, names: tuple[str, ...], arch: str, flags: Sequen
         return bytes(content)
 
     _check_compiler(arch)
-    options = [flag.encode() for flag in (f"--offload-arch={arch}", *FLAGS, *flags)]
-    _, program = hiprtc.hiprtcCreateProgram(source.encode(), b"kernel.hip", 0, [], [])
+    own = OwnSource.within(source, flags)
+    given = (*own.flags.others, *own.flags.for_preprocessor)
+    options = [flag.encode() for flag in (f"--offload-arch={arch}", *FLAGS, *given)]
+    empty = [name.encode() for name in own.empty_headers([*_BUILT_IN_HEADERS, *EMPTY_HEADERS])]
+    _, program = hiprtc.hiprtcCreateProgram(source.encode(), b"kernel.hip", len(empty), [b"\n"] * len(empty), empty)
     try:
         (status,) = hiprtc.hiprtcCompileProgram(program, len(options), options)
         log = read(hiprtc.hiprtcGetProgramLogSize, hiprtc.hiprtcGetProgramLog).decode(errors="replace").strip("\0\n ")

@@ -14,6 +14,7 @@ from tvm.tirx import PrimFunc
 from tl_core import targets
 from tl_core.backend.backend import Binary, GpuBackend, HostBackend, HostLaunch, Options
 from tl_core.backend.helper import Helper
+from tl_core.backend.own_source import OwnSource
 from tl_core.backend.printer import TYPE_NAMES, TYPEDEFS, Source, print_source
 from tl_core.errors import ConfigError
 from tl_core.ir.launch import Launch, kernel_parameters
@@ -61,18 +62,23 @@ class Simulator(HostBackend):
             )
             for func in kernels
         ]
-        return self.build_source(print_source(kernels, self._gpu.dialect, options), signatures)
+        source = print_source(kernels, self._gpu.dialect, options)
+        return self.build_source(source, signatures, options.get("tl.compile_flags", ()))
 
-    def build_source(self, source: Source, signatures: Sequence[Signature]) -> Binary:
+    def build_source(self, source: Source, signatures: Sequence[Signature], flags: Sequence[str] = ()) -> Binary:
         """Compile emitted source, in which each helper that names a model gives way to it."""
         entries = [_entry(name, len(signature.parameters)) for name, signature in zip(source.names, signatures)]
-        definitions = [TYPEDEFS, *map(_on_host, source.helpers), source.prelude, _C_CASTS]
+        intrinsics = ["#include <intrinsics.h>"] if source.prelude else []
+        definitions = [*intrinsics, TYPEDEFS, *map(_on_host, source.helpers), source.prelude, _C_CASTS]
         parts = [*definitions, '#line 1 "kernel"', source.kernels, *entries]
         places = [
             Place(str(span.source_name.name), int(span.line), text.strip()) if span else Place(None, None, text.strip())
             for span, text in zip(source.spans, source.kernels.split("\n"))
         ]
-        image = toolchain.library(self._models).compile("\n".join(parts))
+        own = OwnSource.within(source.prelude, flags)
+        empty_headers = own.empty_headers(self._gpu.dialect.empty_headers)
+        with own.explaining_failure():
+            image = toolchain.library(self._models).compile("\n".join(parts), own.flags.for_preprocessor, empty_headers)
         return _SimulatedBinary(source.text, source.names, image, signatures=tuple(signatures), places=tuple(places))
 
     def load(self, binary: Binary) -> Callable[[HostLaunch], None]:

@@ -7,6 +7,7 @@ import re
 import subprocess
 import tempfile
 import threading
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -90,10 +91,16 @@ class Library:
     def _file(self) -> str:
         return f"/proc/{os.getpid()}/fd/{self._descriptor}"
 
-    def compile(self, source: str) -> bytes:
+    def compile(self, source: str, flags: Sequence[str] = (), empty_headers: Sequence[str] = ()) -> bytes:
         """A shared library of `source`, which sees the simulator's and the backend's declarations."""
         headers = _including(NATIVE / "device.h", self._models / "models.h", NATIVE / "builtins.h")
-        return _compile(*_KERNEL_FLAGS, *headers, *_STDIN, self._file, "-lm", "-lc", "-lgcc", source=source)
+        with tempfile.TemporaryDirectory() as scratch:
+            for name in empty_headers:
+                Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(scratch, name).touch()
+            folders = [f"-I{folder}" for folder in (scratch, self._models / "include", NATIVE / "include")]
+            libraries = self._file, "-lm", "-lc", "-lgcc"
+            return _compile(*_KERNEL_FLAGS, *flags, *folders, *headers, *_STDIN, *libraries, source=source)
 
 
 def library(models: Path) -> Library:

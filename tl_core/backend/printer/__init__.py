@@ -1,13 +1,13 @@
 """The one printer of C-family source. A backend adds a `Dialect` of spelling tables.
 
-The source includes no header. Narrow floats are unsigned storage, a vector is an aligned struct of words,
-and whatever C's operators cannot say is a small `Helper`, emitted only if used.
+The source includes no header unless the program's own C++ needs it. Narrow floats are unsigned storage, a
+vector is an aligned struct of words, and whatever C's operators cannot say is a small `Helper`, emitted only if used.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tl_core.backend.printer.dialect import Dialect, Spelling
+from tl_core.backend.printer.dialect import Dialect, Spelling, VendorHeader
 from tl_core.backend.printer.storage import TYPE_NAMES, TYPEDEFS, c_type, type_helpers, word_dtype
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ __all__ = [
     "Dialect",
     "Source",
     "Spelling",
+    "VendorHeader",
     "c_type",
     "print_source",
     "type_helpers",

@@ -18,6 +18,14 @@ class Spelling(NamedTuple):
     needs: tuple[Helper, ...] = ()
 
 
+class VendorHeader(NamedTuple):
+    path: str
+    names: str
+    """A pattern for what it declares."""
+    types: Mapping[str, str] = {}
+    """By dtype, its type for a narrow float."""
+
+
 Operations = Mapping[tuple[str, ...], Helper | Spelling]
 
 
@@ -47,3 +55,9 @@ class Dialect:
     """Takes precedence under the option "tl.enable_fast_math"."""
     handle_parameter: Spelling | None = None
     """Declares a kernel parameter that is a tensor map, given its name."""
+    vendor_headers: tuple[VendorHeader, ...] = ()
+    """Each is included if the program's own C++ uses it."""
+    declarations: Mapping[str, str] = field(default_factory=dict)
+    """By a pattern for its names, more text that such C++ may rely on. It may use `half_t` and its kin."""
+    empty_headers: tuple[str, ...] = ()
+    """Another vendor's headers, whose place the two fields above take."""

@@ -7,6 +7,7 @@ from tvm import tirx
 from tvm.ir import Call, Expr, PointerType, TensorLoad, TensorRegion, Var
 
 from tl_core.backend.helper import Helper
+from tl_core.backend.printer.border import Border
 from tl_core.backend.printer.code import PRODUCT, SUM, UNARY, Code, call, choice, infix, quoted
 from tl_core.backend.printer.dialect import Spelling
 from tl_core.backend.printer.scalars import RING
@@ -62,8 +63,8 @@ def in_memory(dtype: str) -> str:
 class Expressions:
     """Prints the expressions of one kernel. `variables` holds the code for each variable in scope."""
 
-    def __init__(self, speller: Vectors, threads: int) -> None:
-        self.speller, self.threads = speller, threads
+    def __init__(self, speller: Vectors, threads: int, border: Border) -> None:
+        self.speller, self.threads, self.border = speller, threads, border
         self.variables: dict[Var, Code] = {}
         self._rules: dict[type, Callable[[Any], Code]] = {
             **dict.fromkeys(_BINARY, self._binary),
@@ -180,13 +181,19 @@ class Expressions:
         return result._replace(bound=codes[0].bound) if op is thread_ops.UNIFORM else result
 
     def _extern(self, node: Call, args: list[Expr], codes: list[Code]) -> Code:
-        for position, arg in enumerate(args):
-            if isinstance(arg, TensorRegion) and scope_of(arg.source) != Scope.LOCAL:
-                codes[position] = self.speller.spell(_POINTER, codes[position])
-        for position, text in attrs_of(node).get("texts", {}).items():
-            codes[int(position)] = quoted(str(text))
-        result, dtype = call(str(node.attrs["name"]), *codes), dtype_of(node)
-        return result if dtype == "void" else call(self.speller.type(dtype), result)
+        name, texts = str(node.attrs["name"]), attrs_of(node).get("texts", {})
+        self.border.own.require_defined(name)
+
+        def passed(position: int, arg: Expr, code: Code) -> Code:
+            if str(position) in texts:
+                return quoted(str(texts[str(position)]))
+            if not isinstance(arg, TensorRegion):
+                return self.border.value_out(code, dtype_of(arg))
+            pointer = code if scope_of(arg.source) == Scope.LOCAL else self.speller.spell(_POINTER, code)
+            return self.border.pointer_out(pointer, dtype_of(arg.source))
+
+        result, dtype = call(name, *map(passed, range(len(args)), args, codes)), dtype_of(node)
+        return result if dtype == "void" else self.border.value_in(result, dtype)
 
     def _shuffle(self, node: Call, value: Code, lane: Code) -> Code:
         mode, width = str(node.attrs["mode"]), int(node.attrs["width"])

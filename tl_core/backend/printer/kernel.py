@@ -1,5 +1,6 @@
 """One lowered function as one C kernel."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ from tvm.ir import Call, Span, TensorRegion, Var
 from tvm.tirx import ForKind, PrimFunc, Stmt
 
 from tl_core.backend.helper import Helper
+from tl_core.backend.printer.border import Border
 from tl_core.backend.printer.code import SUM, Code, call, choice, prefix, quoted
 from tl_core.backend.printer.expressions import STORE, Expressions, in_memory, is_handle
 from tl_core.backend.printer.names import Names
@@ -19,7 +21,7 @@ from tl_core.ir.dtypes import dtype_of, is_float, is_unsigned, split_lanes
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch, kernel_parameters
 from tl_core.ir.nodes import Scope, find, is_buffer, scope_of, statements, static, variables
-from tl_core.ir.op import op_of
+from tl_core.ir.op import op_of, with_args
 
 _SHARED_TILE = Helper(
     "tl_shared_tile",
@@ -35,11 +37,12 @@ _MAX_PRINTED_VALUES = 32
 class KernelPrinter:
     """Collects `lines`, each with the span of the user's line that it came from."""
 
-    def __init__(self, func: PrimFunc, speller: Vectors, names: Names) -> None:
+    def __init__(self, func: PrimFunc, speller: Vectors, names: Names, border: Border) -> None:
         self.func, self.launch, self.speller, self.names = func, Launch.of(func), speller, names
-        self.code = Expressions(speller, self.launch.threads)
+        self.code = Expressions(speller, self.launch.threads, border)
         self.lines: list[tuple[str, Span | None]] = []
         self._depth = 0
+        self._mentions: Counter[Var] = Counter()
         self._span: Span | None = None
         self._rules: dict[type, Callable[[Any], None]] = {
             tirx.AllocBuffer: self._allocate,
@@ -57,8 +60,14 @@ class KernelPrinter:
         func, launch = self.func, self.launch
         self._span = launch.span
         externs = [node for node in find(launch.body, Call) if op_of(node) is ops.EXTERN]
+        self._mentions = Counter(find(launch.body, Var) if externs else ())
+        if "thread_axes" in launch.settings and externs and self.code.border.own.mentions("threadIdx", "blockDim"):
+            raise CompileError(
+                "the program's own C++ reads threadIdx or blockDim, and a block of several axes is launched as one",
+                launch.span,
+                "Pass it T.get_thread_bindings(), or give T.Kernel one number of threads.",
+            )
         with self._scope():
-            self.names.reserve(str(node.attrs["name"]) for node in externs)
             read_only = _read_only(func, launch, externs)
             parameters = ",".join(f"\n    {self._parameter(var, var in read_only)}" for var in kernel_parameters(func))
             head = f'extern "C" __global__ void {self.speller.dialect.attributes(launch)} {name}({parameters}) {{'
@@ -130,7 +139,11 @@ class KernelPrinter:
         self._line(f"const {self.speller.type(dtype_of(var))} {self._declare(var, value.bound)} = {value.text};")
 
     def _bind(self, stmt: tirx.Bind) -> None:
-        self._define(stmt.var, self.code(stmt.value))
+        if self._mentions and self._mentions[stmt.var] <= 1 and ops.EXTERN.matches(stmt.value):
+            # Programs name a dtype even for a function that gives nothing.
+            self._line(f"{self.code(with_args(stmt.value, list(stmt.value.args), 'void')).text};")
+        else:
+            self._define(stmt.var, self.code(stmt.value))
 
     def _allocate(self, stmt: tirx.AllocBuffer) -> None:
         buffer = stmt.buffer

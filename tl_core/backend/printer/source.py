@@ -10,6 +10,8 @@ from tvm.ir import Span
 from tvm.tirx import PrimFunc
 
 from tl_core.backend.helper import Helper
+from tl_core.backend.own_source import OwnSource
+from tl_core.backend.printer.border import Border
 from tl_core.backend.printer.dialect import Dialect
 from tl_core.backend.printer.kernel import KernelPrinter
 from tl_core.backend.printer.names import Names
@@ -34,7 +36,7 @@ class Source:
     helpers: tuple[Helper, ...]
     """Each comes after those that it needs."""
     prelude: str
-    """The user's own text."""
+    """The user's own text, with what it takes for granted. Empty unless the program has or calls C++."""
     kernels: str
     names: tuple[str, ...]
     """The symbol of each kernel."""
@@ -54,15 +56,17 @@ class Source:
 
 def print_source(kernels: Sequence[PrimFunc], dialect: Dialect, options: Mapping[str, Any]) -> Source:
     """The source of functions that have been through the whole pipeline, each with one launch."""
-    preludes = dict.fromkeys(str(Launch.of(func).settings.get("prelude", "")) for func in kernels)
-    prelude = "".join(f"{text}\n" for text in preludes if text)
     switches = ("tl.enable_fast_math", "tl.approximate_intrinsics", "tl.e8m0_round_up")
     speller = Vectors(dialect, Numerics(*(bool(options.get(name)) for name in switches)))
-    names = Names(re.findall(r"#\s*define\s+(\w+)", prelude) + re.findall(r"(\w+)\s*[(<]", prelude))
+    own = OwnSource.of([*map(Launch.of, kernels)], options.get("tl.compile_flags", ()))
+    border = Border(speller, own)
+    prelude = border.prelude()
+    names = Names(re.findall(r"#\s*define\s+(\w+)", own.code) + re.findall(r"(\w+)\s*[(<]", own.code))
+    names.reserve(own.functions)
     symbols = tuple(names.fresh(_symbol(func)) for func in kernels)
     lines: list[tuple[str, Span | None]] = []
     for func, symbol in zip(kernels, symbols):
-        printer = KernelPrinter(func, speller, names)
+        printer = KernelPrinter(func, speller, names, border)
         printer.kernel(symbol)
         lines += [("", None), *printer.lines] if lines else printer.lines
     return Source(

@@ -1,5 +1,4 @@
 // Conversions, 16-bit arithmetic and approximate functions. The approximations are exact here, but flush subnormals.
-#include <fenv.h>
 #include <math.h>
 
 #include "hardware.h"
@@ -11,18 +10,10 @@ u16 pack_float8(Type type, float high, float low) { return encode(type, high, tr
 u32 unpack_float8(Type type, u16 pair) { return cvt_rn_f16x2_f32(widen(type, pair >> 8), widen(type, pair & 0xff)); }
 
 // The operands are volatile, so that the host's compiler keeps the operation between the changes of mode.
-template <class T, class Operation> T rounded(int mode, Operation operation) {
-  fesetround(mode);
+template <class T, class Operation> T rounded(Direction mode, Operation operation) {
+  const Rounding scope(mode);
   const volatile T result = operation();
-  fesetround(FE_TONEAREST);
   return result;
-}
-
-u16 encode_towards(Type type, int mode, float a) {
-  const u16 near = encode(type, a);
-  const bool grows = mode == (a < 0 ? FE_DOWNWARD : FE_UPWARD);
-  const double size = fabs(widen(type, near));
-  return near + (grows && size < fabs(a)) - (!grows && size > fabs(a));
 }
 
 u32 tf32(float a, u32 carry) { return a != a ? 0x7fffffff : (__builtin_bit_cast(u32, a) + carry) & ~0x1fffu; }
@@ -41,9 +32,9 @@ u32 tf32(float a, u32 carry) { return a != a ? 0x7fffffff : (__builtin_bit_cast(
   u16 cvt_##name##_f16_f32(float a) { return encode_towards(float16, mode, a); }       \
   u16 cvt_##name##_bf16_f32(float a) { return encode_towards(bfloat16, mode, a); }     \
   float cvt_##name##_f32_f64(volatile double a) { return rounded<float>(mode, [&] { return float(a); }); }
-TL_ROUNDING(rz, FE_TOWARDZERO)
-TL_ROUNDING(rm, FE_DOWNWARD)
-TL_ROUNDING(rp, FE_UPWARD)
+TL_ROUNDING(rz, Direction::rz)
+TL_ROUNDING(rm, Direction::rd)
+TL_ROUNDING(rp, Direction::ru)
 
 u32 cvt_rna_tf32_f32(float a) { return tf32(a, 0x1000); }
 u32 cvt_rn_tf32_f32(float a) { return tf32(a, 0xfff + (__builtin_bit_cast(u32, a) >> 13 & 1)); }

@@ -1,12 +1,15 @@
 """The shared layouts that the copy engine and group MMA instructions read."""
 
-from tvm.ir import Var
+from tvm.ir import Call, Var
+from tvm.tirx import Stmt
 
 from tl_core.backend.instructions import PanelFormat
 from tl_core.backend.target import Target
+from tl_core.ir import ops
 from tl_core.ir.dtypes import bits, dtype_of
+from tl_core.ir.effects import effects_of
 from tl_core.ir.layouts import SharedLayout, Swizzle
-from tl_core.ir.nodes import shape_of
+from tl_core.ir.nodes import find, shape_of
 
 
 def panel_layouts(tile: Var, target: Target) -> list[SharedLayout]:
@@ -18,6 +21,11 @@ def panel_layouts(tile: Var, target: Target) -> list[SharedLayout]:
         for width in form.widths
         if size and len(shape) >= 2 and shape[-2] % form.rows == 0 and shape[-1] * size % width == 0
     ]
+
+
+def exposed_tiles(body: Stmt) -> set[Var]:
+    """Those into which the program's own C++ gets a pointer. They stay row-major, so no panel layout fits them."""
+    return {tile for call in find(body, Call) if ops.EXTERN.matches(call) for tile in effects_of(call).buffers}
 
 
 def row_group(target: Target) -> int:

@@ -12,6 +12,8 @@ from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 from tvm.tirx import PrimFunc, Stmt
 
+from tl_core.backend.own_source import OwnSource
+from tl_core.errors import CompileError
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Index, cast, expr, find, sequence, static, substitute
@@ -98,7 +100,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     settings, facts = launch.settings, Facts(func)
     if settings.get("persistent"):
         return func
-    if (slope := slope_of(launch)) and slope.rises:
+    sees_grid = OwnSource.of([launch], ctx.options["tl.compile_flags"]).mentions("blockIdx", "gridDim")
+    if (slope := slope_of(launch)) and slope.rises and not sees_grid:
         var, size = launch.blocks[slope.axis], launch.grid[slope.axis]
         body = substitute(launch.body, {var: tirx.max(cast(size, dtype_of(var)) - 1 - var, 0)})
         launch = Launch.of(func := launch.into(func, body=body))
@@ -107,7 +110,10 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         facts.bounds(size)[1] > limit and (static(size) is not None or settings["wide"])
         for size, limit in list(zip(launch.grid, ctx.target.grid_limits))[1:]
     )
-    panel = settings.get("panel", 0) if len(launch.grid) > 1 else 0
+    if too_big and sees_grid:
+        problem = "the program's own C++ reads blockIdx or gridDim, and this grid is too large to launch as it is"
+        raise CompileError(problem, launch.span, "Pass it the indices that T.Kernel gives.")
+    panel = settings.get("panel", 0) if len(launch.grid) > 1 and not sees_grid else 0
     if not (too_big or panel):
         return func
     number = Var("block", "int32")

@@ -18,7 +18,7 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.tables import divisors
 from tl_passes_std.common.elementwise import element, span_of
-from tl_passes_std.common.panels import panel_layouts, row_group
+from tl_passes_std.common.panels import exposed_tiles, panel_layouts, row_group
 from tl_passes_std.common.tree import counted, layouts_in
 
 _MOST_BOXES = 64
@@ -59,7 +59,7 @@ class Engine:
         self.record = next(iter(ctx.target.records(BulkCopy)), None)
         self.name = self.record.name if self.record else "a copy engine"
         self.wide = launch.settings["wide"]
-        self.layouts = layouts_in(launch.body)
+        self.layouts, self.exposed = layouts_in(launch.body), exposed_tiles(launch.body)
         self._maps: dict[tuple, tirx.Bind] = {}
 
     @property
@@ -78,7 +78,8 @@ class Engine:
             return "its size is not a constant"
         plain = replace(SharedLayout.row_major(shape_of(tile.source)), alignment=self.record.shared_alignment)
         pinned = self.layouts.get(tile.source)
-        for layout in [pinned] if pinned else [*panel_layouts(tile.source, self.ctx.target), plain]:
+        panels = [] if tile.source in self.exposed else panel_layouts(tile.source, self.ctx.target)
+        for layout in [pinned] if pinned else [*panels, plain]:
             if (box := self._box(tile, layout, self.record)) is not None:
                 return Transfer(tensor, tile, layout, box)
         return "the tile cannot be cut into aligned boxes"

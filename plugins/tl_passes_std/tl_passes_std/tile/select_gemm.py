@@ -35,7 +35,7 @@ from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.tables import divisors
 from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands
 from tl_passes_std.common.marks import GROUP_WARPS, MOST_CONSUMER_GROUPS, Team
-from tl_passes_std.common.panels import panel_layouts, row_group
+from tl_passes_std.common.panels import exposed_tiles, panel_layouts, row_group
 from tl_passes_std.common.spread import spread
 from tl_passes_std.common.tree import Parallel, allocate, annotate, map_teamwise
 
@@ -49,7 +49,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     if not gemms:
         return func
     chained = any(scope_of(gemm.args[0].source) == Scope.FRAGMENT for gemm in gemms)
-    selector = _Selector(ctx, Facts(func), chained, launch.threads)
+    selector = _Selector(ctx, Facts(func), chained, launch)
     body = map_teamwise(
         launch, lambda stmt, team: selector.select(stmt.value, team) if ops.GEMM.matches(stmt) else None
     )
@@ -67,8 +67,9 @@ def _holds_exactly(wide: str, narrow: str) -> bool:
 
 
 class _Selector:
-    def __init__(self, ctx: Context, facts: Facts, chained: bool, block_threads: int) -> None:
-        self.ctx, self.facts, self.block_threads = ctx, facts, block_threads
+    def __init__(self, ctx: Context, facts: Facts, chained: bool, launch: Launch) -> None:
+        self.ctx, self.facts, self.block_threads = ctx, facts, launch.threads
+        self.exposed = exposed_tiles(launch.body)
         self.chained = chained
         """Whether some gemm feeds another, which is free only when each group owns whole rows."""
         self.pinned: dict[Var, Layout | SharedLayout] = {}
@@ -151,7 +152,7 @@ class _Selector:
         """The layouts in which the instruction could read an operand where it is."""
         tile, record = operand.region.source, plan.instruction
         assert isinstance(record, SharedMma)
-        if scope_of(tile) != Scope.SHARED or not (operand.k_major or record.transposes):
+        if scope_of(tile) != Scope.SHARED or tile in self.exposed or not (operand.k_major or record.transposes):
             return []
         row, column = (self.facts.divisor(start) for start in starts_of(operand.region)[-2:])
         if row % row_group(self.ctx.target):

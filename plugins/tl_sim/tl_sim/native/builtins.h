@@ -23,24 +23,6 @@ template <class T, int N> using tl_local = T[N];
 extern "C" const char __ehdr_start __attribute__((visibility("hidden")));
 extern "C" const void* const tl_sim_base = &__ehdr_start;
 
-// The functions of CUDA that preludes and extern calls use most, on 32-bit values. All lanes must take part.
-#define TL_SHUFFLE(name, mode) \
-  template <class T> T name(unsigned, T value, int lane, int width = 32) { \
-    if (model::Shuffle::mode == model::Shuffle::index) lane &= width - 1; \
-    return __builtin_bit_cast(T, model::shuffle(model::Shuffle::mode, width, __builtin_bit_cast(unsigned, value), lane)); \
-  }
-TL_SHUFFLE(__shfl_sync, index) TL_SHUFFLE(__shfl_xor_sync, xor_) TL_SHUFFLE(__shfl_up_sync, up) TL_SHUFFLE(__shfl_down_sync, down)
-#undef TL_SHUFFLE
-template <class T> unsigned __ballot_sync(unsigned mask, T condition) { return model::vote(32, condition) & mask; }
-template <class T> unsigned __match_any_sync(unsigned mask, T value) {
-  unsigned alike = 0;
-  for (int lane = 0; lane < 32; ++lane) alike |= unsigned(__shfl_sync(mask, value, lane) == value) << lane;
-  return alike & mask;
-}
-template <class T> int __popc(T bits) { return model::popcount(unsigned(bits)); }
-template <class T> T min(T a, T b) { return b < a || a != a ? b : a; }
-template <class T> T max(T a, T b) { return b > a || a != a ? b : a; }
-
 // <math.h> takes longer to parse than most kernels do.
 #define TL_UNARY(name) float name##f(float); double name(double);
 #define TL_BINARY(name) float name##f(float, float); double name(double, double);

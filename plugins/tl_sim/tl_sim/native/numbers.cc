@@ -1,3 +1,4 @@
+#include <fenv.h>
 #include <math.h>
 
 #include "sim.h"
@@ -126,6 +127,20 @@ u32 on_halves(Type type, Arithmetic operation, u32 a, u32 b, u32 c) {
 }
 
 float flushed(float x) { return fpclassify(x) == FP_SUBNORMAL ? copysignf(0, x) : x; }
+
+u16 encode_towards(Type type, Direction direction, double value) {
+  const u16 near = encode(type, value);
+  if (direction == Direction::rn) return near;
+  const bool grows = direction == (value < 0 ? Direction::rd : Direction::ru);
+  const double size = fabs(widen(type, near));
+  return near + (grows && size < fabs(value)) - (!grows && size > fabs(value));
+}
+
+Rounding::Rounding(Direction direction) {
+  const int modes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
+  fesetround(modes[int(direction)]);
+}
+Rounding::~Rounding() { fesetround(FE_TONEAREST); }
 
 void combine(Op op, Type type, void* elements, const void* operands, u32 size) {
   if (op == Op::store || op == Op::exchange || op == Op::cas) return (void)memcpy(elements, operands, size);

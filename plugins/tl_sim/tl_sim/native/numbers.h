@@ -10,6 +10,16 @@ double decode(Type type, const void* element);
 // The bits of the nearest 8-bit or 16-bit float, ties to even. Past its range: infinity, or if `saturates`, its
 // largest.
 u16 encode(Type type, double value, bool saturates = false);
+
+// By CUDA's names: to the nearest, towards zero, down and up.
+enum class Direction { rn, rz, rd, ru };
+u16 encode_towards(Type type, Direction direction, double value);
+// While it lives, the host's arithmetic rounds in this direction.
+struct Rounding {
+  explicit Rounding(Direction direction);
+  ~Rounding();
+};
+
 inline double widen(Type type, u16 bits) { return decode(type, &bits); }
 
 // Applies an atomic's `op` to each of the elements in `size` bytes.
