@@ -8,14 +8,15 @@ from typing import Any
 
 from tvm.tirx import PrimFunc
 
-from tl_core.autotuner.search import PASS_CONFIGS, Config, Search
+from tl_core.autotuner.search import PASS_CONFIGS, AutotuneResult, Config, Search
 from tl_core.autotuner.trials import recipe_of
 from tl_core.autotuner.tuner import AutoTuner, Configs
 from tl_core.errors import CompileError, ConfigError, suggestion
 from tl_core.jitting import Eager, Jitted
 from tl_core.jitting.dispatch import Dispatcher, Omitted, as_described
-from tl_core.jitting.memo import Memo, frozen, remember
+from tl_core.jitting.memo import Memo, frozen, is_array, remember
 from tl_core.jitting.methods import Decorated
+from tl_core.jitting.recording import recorded
 from tl_core.runtime.frameworks import untraced
 from tl_core.runtime.kernel import Kernel, kernel_from
 
@@ -46,7 +47,7 @@ class Autotuned(Search, Decorated):
         if not isinstance(jitted, Jitted):
             raise ConfigError(f"@autotune goes above @jit, but it was given {jitted!r}")
         self._winners: dict[Hashable, Kernel] = {}
-        memo = Memo(self.compile, jitted.function)
+        memo = Memo(functools.partial(self._tune, {}))  # a call that must trace again need not search again
         call = (
             Dispatcher(_open_signature(jitted), jitted.template, memo).call
             if isinstance(jitted, Eager)
@@ -67,9 +68,13 @@ class Autotuned(Search, Decorated):
     @untraced
     def compile(self, /, *args: Any, **kwargs: Any) -> Kernel:
         """The fastest kernel, with the attributes `config`, `latency`, `ref_latency` and `candidates`."""
+        return self._tune(None, *args, **kwargs)
+
+    def _tune(self, results: dict[str, AutotuneResult] | None, /, *args: Any, **kwargs: Any) -> Kernel:
         jitted, shared = self.jitted, set(self.do_not_specialize or ())
         positional = [name for name, each in jitted.signature.parameters.items() if each.kind < each.VAR_POSITIONAL]
         given = dict(zip(positional, args)) | kwargs
+        jitted.chosen_target()
         configs = self._open_configs(self._configs(args, kwargs, given), given.keys() - shared)
         if configs == [{}]:
             return jitted.compile(*args, **kwargs)
@@ -84,7 +89,7 @@ class Autotuned(Search, Decorated):
         if shared and key in self._winners and (kernel := self._like(self._winners[key], program_for)):
             return kernel
         tuner = self.get_tunner()
-        tuner.configs, tuner.program_for = configs, program_for
+        tuner.configs, tuner.program_for, tuner.results = configs, program_for, results
         defaults = {
             name: each.default for name, each in jitted.signature.parameters.items() if each.default is not each.empty
         }
@@ -107,11 +112,11 @@ class Autotuned(Search, Decorated):
         if not callable(self.configs):
             return self.configs
         wanted = inspect.signature(self.configs).parameters
-        if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in wanted.values()):
-            return self.configs(*args, **kwargs)
-        if given.keys() >= {name for name, each in wanted.items() if each.default is each.empty}:
-            return self.configs(**{name: given[name] for name in wanted if name in given})
-        return self.configs(*args, **kwargs)
+        takes_any = any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in wanted.values())
+        if not takes_any and given.keys() >= {name for name, each in wanted.items() if each.default is each.empty}:
+            args, kwargs = (), {name: given[name] for name in wanted if name in given}
+        with recorded(self.configs, *(value for value in (*args, *kwargs.values()) if not is_array(value))):
+            return list(self.configs(*args, **kwargs))
 
     def _open_configs(self, configs: Iterable[Config], settled: set[str]) -> list[Config]:
         """What the settings say of the other arguments, each once."""

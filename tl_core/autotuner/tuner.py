@@ -13,6 +13,7 @@ from tl_core.autotuner.search import AutotuneResult, Config, Search
 from tl_core.autotuner.trials import Trials
 from tl_core.errors import ConfigError
 from tl_core.jitting import Factory, Jitted
+from tl_core.jitting.memo import remember
 from tl_core.runtime import cache
 from tl_core.runtime.kernel import compile
 
@@ -54,6 +55,8 @@ class AutoTuner:
         self.program_for: Callable[..., PrimFunc] = jitted.get_tir
         """Takes a setting as keywords."""
         self.inputs: Sequence[Any] | None = None
+        self.results: dict[str, AutotuneResult] | None = None
+        """If given, it keeps each result, and a search of the same programs gets that one, with no new check."""
 
     @classmethod
     def from_kernel(cls, kernel: Any, configs: Configs) -> "AutoTuner":
@@ -87,7 +90,10 @@ class AutoTuner:
         inputs = get_autotune_inputs() or self.inputs
         trials = Trials(replace(self.search, **changes), self.program_for, configs, self.settings, inputs)
         key = self.generate_cache_key(inspect.signature(self.fn).parameters, trials.key_parts())
-        return trials.run(None if key is None else cache.key_of("autotune", key))
+        stored_as = None if key is None else cache.key_of("autotune", key)
+        if self.results is None or key is None:
+            return trials.run(stored_as)
+        return self.results.get(key) or remember(self.results, key, trials.run(stored_as))
 
     def __call__(self) -> AutotuneResult:
         return self.run()

@@ -40,7 +40,6 @@ class Dispatcher:
 
     def _slowly(self, key: Hashable, arguments: dict[str, Any]) -> Any:
         taken, memo = [arguments[name] for name in self._taken], self._memo
-        args, kwargs = self._as_call(arguments)
         fixed = self._fixed(arguments)
         tensors = [as_described(value, name) for name, value in zip(self._taken, taken)]
         kinds = [(len(each.shape), each.dtype) if isinstance(each, Described) else each is None for each in tensors]
@@ -55,12 +54,12 @@ class Dispatcher:
             return result
 
         # A size that only symbols stand for needs no new trace. The kernel itself checks all that it has compiled in.
-        if exact not in memo.entries and (latest := memo.entries.get(family)) and latest.unchanged():
+        if exact not in memo.entries and (latest := memo.find(family)):
             with suppress(ArgumentError):
                 return run(latest)
-        entry = memo.current(exact, args, kwargs, fixed)
+        entry = memo.find(exact) or memo.make(exact, *self._as_call(arguments))
         if _has_dynamic_sizes(entry.result):
-            remember(memo.entries, family, entry)
+            memo.keep(family, entry)
         return run(entry)
 
     def _fixed(self, arguments: Mapping[str, Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from types import GenericAlias
@@ -14,6 +15,7 @@ from tl_core.errors import ArgumentError, CompileError, ConfigError
 from tl_core.jitting.dispatch import Dispatcher, as_described
 from tl_core.jitting.memo import Memo, remember
 from tl_core.jitting.methods import Decorated, unwrapped
+from tl_core.jitting.recording import recorded
 from tl_core.language.eager import Template
 from tl_core.runtime import cache
 from tl_core.runtime.frameworks import untraced
@@ -77,7 +79,7 @@ class Jitted(Decorated):
         self.function, self.signature = function, inspect.signature(function)
         self.settings = dict(settings)
         """The keywords for `compile`."""
-        self.memo = Memo(make, function)
+        self.memo = Memo(make)
         self._kernels: dict[Hashable, Kernel] = {}
 
     def get_tir(self, /, *args: Any, **kwargs: Any) -> PrimFunc:
@@ -89,13 +91,24 @@ class Jitted(Decorated):
         return self.kernel_for(self.get_tir(*args, **kwargs))
 
     def kernel_for(self, program: PrimFunc) -> Kernel:
-        key = cache.program_digest(program), repr(self.settings), targets.choose(self.target)
+        key = cache.program_digest(program), repr(self.settings), self.chosen_target()
         if key not in self._kernels:
             kernel = remember(self._kernels, key, compile(program, **self.settings))
             if self.debug_root_path:
                 kernel.export_sources(Path(self.debug_root_path, f"tilelang_jit_kernel_{kernel.signature.name}.c"))
             return kernel
         return self._kernels[key]
+
+    def chosen_target(self) -> str:
+        if self.target in (None, "auto"):
+            with recorded():
+                os.environ.get("TL_TARGET")
+        return targets.choose(self.target)
+
+    @property
+    def retraced_because(self) -> str | None:
+        """What the latest trace did that cannot be watched, so that the same call will trace again. Usually None."""
+        return self.memo.unknown
 
     def get_kernel_source(self, /, *args: Any, **kwargs: Any) -> str:
         return self.compile(*args, **kwargs).get_kernel_source()
@@ -165,7 +178,8 @@ class Factory(Jitted):
         self._decorate(function, binding, self.memo.getter())
 
     def get_tir(self, /, *args: Any, **kwargs: Any) -> PrimFunc:
-        program = self.function(*args, **kwargs)
+        with recorded(self.function, *args, *kwargs.values()):
+            program = self.function(*args, **kwargs)
         if not isinstance(program, PrimFunc):
             hint = "End it with `return main`, where main is decorated with @T.prim_func."
             name = getattr(self.function, "__name__", self.function)
@@ -204,4 +218,5 @@ class Eager(Jitted):
         for name in declared.keys() - arguments.keys() - set(taken):
             raise ArgumentError(f"{self.function.__name__} needs the argument {name!r}")
         arguments |= {name: as_described(arguments[name], name) for name in taken if name in arguments}
-        return self.template.build(arguments, constants)
+        with recorded(self.function, *(value for name, value in arguments.items() if name not in taken)):
+            return self.template.build(arguments, constants)

@@ -12,7 +12,9 @@ import tvm
 
 import tl_core
 from tilelang import _paths, _tvm
+from tl_core.jitting.fixed import FIXED_PACKAGES
 
+FIXED_PACKAGES.add(__name__)
 _tvm.add_missing_names()
 _paths.install()
 
