@@ -207,7 +207,7 @@ while n is not None:  # more than 10000 Python statements
 for i in iter(int, 1):
     pass  # more than 10000 Python statements
 
-I[0] = sum(I[k] for k in range(10**6))  # the limits are 2000 and 130
+I[0] = __import__("functools").reduce(lambda x, _: x * x + x, range(10**6), tx)  # too large, even in 4000 parts
 
 @T.macro
 def forever(x):

@@ -1,7 +1,7 @@
 """Making and taking apart IR nodes."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Final
 
@@ -19,6 +19,8 @@ from tl_core.ir.traversal import variables as variables
 
 Index = Any
 """An integer expression, or a Python int that stands for one."""
+
+_DIVISIONS = (tirx.FloorDiv, tirx.FloorMod)
 
 
 class Scope:
@@ -89,6 +91,22 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
         if static(condition) != 1:
             result = condition if result is None else tirx.And(result, condition)
     return const(True, "bool") if result is None else result
+
+
+def with_shallow_divisions(node: Any, hide: Callable[[Expr], Expr]) -> Any:
+    """`node` with `hide` applied to every sixth of the dividends that lie inside each other.
+
+    Each level multiplies the time of TVM's simplifier by up to four.
+    """
+    levels: dict[Expr, int] = {}
+
+    def limited(division: Expr) -> Expr:
+        level = 1 + max((levels.get(inner, 0) for inner in find(division.a, _DIVISIONS)), default=0)
+        division = division if level % 6 else type(division)(hide(division.a), division.b)
+        levels[division] = level
+        return division
+
+    return rewrite(node, _DIVISIONS, limited)
 
 
 def buffer(

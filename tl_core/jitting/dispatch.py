@@ -1,6 +1,7 @@
 """The quick way from a call of an eager function to its kernel."""
 
 import inspect
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from inspect import Parameter
@@ -11,7 +12,7 @@ from tl_core.ir.dtypes import PACKED, split_lanes
 from tl_core.jitting.memo import Entry, Memo, frozen, is_plain, remember
 from tl_core.language.eager import Described, Template
 from tl_core.runtime.arguments import Tensor, describe
-from tl_core.runtime.frameworks import untraced
+from tl_core.runtime.frameworks import DYNAMO, is_compiling, untraced
 from tl_core.runtime.kernel import Kernel
 
 
@@ -49,7 +50,7 @@ class Dispatcher:
         def run(entry: Entry) -> Any:
             launch = self._launcher(entry.result)
             result = launch(*taken)
-            if all(map(is_plain, fixed)):
+            if key and all(map(is_plain, fixed)):
                 remember(memo.quick, key, (launch, entry.unchanged))
             return result
 
@@ -116,8 +117,11 @@ def _generated(
         else:
             parts.append(f"{each.name}, _type({each.name})")
     plain = [each.replace(annotation=each.empty, default=each.empty) for each in parameters]
+    arguments = "{" + ", ".join(f"{each.name!r}: {each.name}" for each in parameters) + "}"
     source = f"""
 def call{inspect.Signature(plain)}:
+    if {DYNAMO!r} in _modules and _is_compiling():
+        return _slowly(None, {arguments})
     _key = ({", ".join(parts)},)
     try:
         _run, _unchanged = _quick[_key]
@@ -128,13 +132,12 @@ def call{inspect.Signature(plain)}:
             return _run({", ".join(taken)})
         except _ArgumentError:  # the key has no strides, and the program may depend on them
             pass
-    return _slowly(_key, {{{", ".join(f"{each.name!r}: {each.name}" for each in parameters)}}})
+    return _slowly(_key, {arguments})
 """
-    helpers = {helper.__name__: helper for helper in (getattr, type, tuple, map, ArgumentError)}
+    helpers = {helper.__name__: helper for helper in (getattr, type, tuple, map, ArgumentError, is_compiling)}
     namespace: dict[str, Any] = {
-        f"_{key}": value for key, value in {**helpers, "quick": quick, "slowly": slowly}.items()
+        f"_{key}": value for key, value in {**helpers, "modules": sys.modules, "quick": quick, "slowly": slowly}.items()
     }
-    namespace["__name__"] = __name__
     exec(source, namespace)
     call = namespace["call"]
     defaults = [each for each in parameters if each.default is not each.empty]

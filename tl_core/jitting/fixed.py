@@ -51,6 +51,9 @@ IMPURE = {
 
 PURE_FUNCTIONS = {"posix.fspath", "posix._path_normpath", "posix._path_splitroot_ex", "sys.intern", "_thread.get_ident"}
 
+TENSOR_MAKERS = {"torch.empty", "torch.full", "torch.ones", "torch.tensor", "torch.zeros"}
+"""Programs make a tensor to ask about its dtype. These read only the default dtype."""
+TENSOR_CONVERSIONS = {"float", "item", "to", "tolist", "view"}
 TENSOR_METADATA = {"dim", "element_size", "is_contiguous", "is_floating_point", "numel", "size", "stride"}
 TENSOR_METADATA |= {"shape", "dtype", "device", "ndim", "is_cuda", "itemsize", "__len__"}
 
@@ -77,7 +80,8 @@ def is_under(name: object, listed: set[str]) -> bool:
 
 @functools.cache
 def is_fixed(module: object) -> bool:
-    return is_under(module, FIXED_PACKAGES) or is_under(module, _FIXED_MODULES)
+    is_generated = str(module).startswith("namedtuple_")
+    return is_generated or is_under(module, FIXED_PACKAGES) or is_under(module, _FIXED_MODULES)
 
 
 def is_library(module: object) -> bool:

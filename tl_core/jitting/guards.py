@@ -27,7 +27,7 @@ def conjunction(guards: Iterable[Guard]) -> Callable[[], bool]:
     for test, own in guards:
         tests.append(test.format(*(f"_{len(operands) + number}" for number in range(len(own)))))
         operands += own
-    namespace = {"__name__": __name__} | {f"_{number}": operand for number, operand in enumerate(operands)}
+    namespace = {f"_{number}": operand for number, operand in enumerate(operands)}
     exec(_compiled(tuple(tests)), namespace)
     return namespace.pop("unchanged")  # type: ignore[return-value]
 

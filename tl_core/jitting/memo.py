@@ -1,6 +1,7 @@
 """Keys for any arguments, and bounded tables of results."""
 
 import dataclasses
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from tl_core.jitting.recording import Recording
 from tl_core.language.values import Value
-from tl_core.runtime.frameworks import untraced
+from tl_core.runtime.frameworks import DYNAMO, is_compiling, untraced
 from tl_core.runtime.kernel import Kernel
 
 Kept = TypeVar("Kept")
@@ -134,6 +135,8 @@ class Memo:
         quick = self.quick
 
         def get(*args: Any, **kwargs: Any) -> Any:
+            if DYNAMO in sys.modules and is_compiling():
+                return get_untraced(*args, **kwargs)
             values = (*args, *kwargs.values()) if kwargs else args
             if quick:  # it stays empty if the function takes a dataclass, which is slow to hash
                 try:
@@ -149,4 +152,5 @@ class Memo:
                 remember(quick, (values, *map(type, values), *kwargs), entry)
             return entry.result
 
+        get_untraced = untraced(get)
         return get

@@ -21,6 +21,8 @@ from tl_core.language.names import Names
 
 _ENVIRONMENT = {id(each.__code__) for each in vars(type(os.environ)).values() if isinstance(each, FunctionType)}
 _IMPORT = vars(importlib)["_bootstrap"]._find_and_load.__code__
+_TENSOR_METHODS = fixed.TENSOR_METADATA | fixed.TENSOR_CONVERSIONS
+"""They are left to `used_tensors`, which knows whether the trace made the tensor itself."""
 _NESTED = "it calls another jit function"
 
 Hook = Callable[[FrameType, str, Any], None]
@@ -155,13 +157,19 @@ class Recording:
             self._skip(frame, "c_return", "c_exception")
         elif name in fixed.GETTERS:
             self._reach.ask_again(function)
-        elif id(function.__self__) not in self._reach.tensors:
+        elif name in fixed.TENSOR_MAKERS:
+            self._reach.ask_again(sys.modules["torch"].get_default_dtype)
+        elif not (name.startswith("torch._C.") and function.__name__ in _TENSOR_METHODS):
             require_pure(function)
 
     def used_tensors(self, function: Any, arguments: Any) -> None:
         name = getattr(function.__self__, "__name__", "") if function.__name__ == "__get__" else function.__name__
-        if name not in fixed.TENSOR_METADATA and any(id(each) in self._reach.tensors for each in arguments):
+        if name not in fixed.TENSOR_METADATA and self._has_outer_tensor(arguments):
             self.unknown = self.unknown or f"it reads a tensor through {name}"
+
+    def _has_outer_tensor(self, value: Any) -> bool:
+        is_nested = type(value) in (tuple, list)
+        return any(map(self._has_outer_tensor, value)) if is_nested else id(value) in self._reach.tensors
 
 
 @cache
@@ -174,7 +182,7 @@ def _tensor_watch(torch: Any) -> Any:
             self.recording = recording
 
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            self.recording.used_tensors(function, args)
+            self.recording.used_tensors(function, [args, list((kwargs or {}).values())])
             return function(*args, **kwargs or {})
 
     return TensorWatch

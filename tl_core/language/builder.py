@@ -116,6 +116,8 @@ class Builder:
         self.calls = 0
         self.traced = 0
         """How many Python statements have started."""
+        self.split = 0
+        """How many values of the current statement were named for their size."""
         self._unrolled = 0
         self._unused: dict[Var, tuple[Expr, Moment]] = {}
 
@@ -128,7 +130,7 @@ class Builder:
             _ACTIVE.reset(token)
 
     def start_statement(self, span: Span) -> None:
-        self.span, self.targets = span, []
+        self.span, self.targets, self.split = span, [], 0
         self._end_moments()
         self.traced += 1
         if self.traced > limits.TRACED_STATEMENTS:
@@ -253,7 +255,7 @@ def fault(problem: str, hint: str | None = None) -> CompileError:
     if builder is not None:
         return CompileError(problem, builder.span, hint)
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] == "tl_core":
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in ("tl_core", "tilelang"):
         frame = frame.f_back
     return CompileError(problem, span_at(frame.f_code.co_filename, frame.f_lineno), hint)
 

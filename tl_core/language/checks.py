@@ -1,5 +1,7 @@
 """Faults that show only in a finished program."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope
 from tl_core.ir.op import Level, op_of
+from tl_core.language import limits
 from tl_core.language.values import is_symbol
 
 
@@ -35,7 +38,7 @@ class Linear(NamedTuple):
 _ZERO = Linear(0, {})
 
 
-def check(program: PrimFunc) -> None:
+def checked(program: PrimFunc) -> PrimFunc:
     given = {var for param in program.params for var in _mentioned(param)}
     bound = [param for number, param in enumerate(program.params) if not _is_made(program, number)]
     known = {var for param in bound for var in _mentioned(param)}
@@ -46,8 +49,8 @@ def check(program: PrimFunc) -> None:
         if not nodes.is_buffer(var) and not names.setdefault(var.name, var).same_as(var):
             dtypes = " and ".join(sorted(map(dtype_of, (var, names[var.name]))))
             raise CompileError(f"the symbol {var.name} is both {dtypes}", program.span, "Give it one dtype.")
-    for launch in Launch.all_in(program):
-        _Checker(given).launch(launch)
+    grown = {old: new for launch in Launch.all_in(program) for old, new in _Checker(given).launch(launch).items()}
+    return program.with_body(nodes.substitute(program.body, grown), program.span) if grown else program
 
 
 def _mentioned(param: Var) -> set[Var]:
@@ -80,6 +83,30 @@ def _certain_accesses(node: Any) -> Iterator[TensorLoad]:
     return (load for load in nodes.find(node, TensorLoad) if load not in skipped)
 
 
+class _Overrun(NamedTuple):
+    """An access to one element that passes the end of a fragment."""
+
+    axis: int
+    last: int
+    stores: bool
+    error: CompileError
+
+
+def _grown(fragment: Var, overruns: list[_Overrun], body: Stmt) -> Var:
+    """Registers have no bounds in TileLang, so a fragment there gives back what was stored past its end."""
+    shape = list(nodes.shape_of(fragment))
+    for each in overruns:
+        shape[each.axis] = max(shape[each.axis], each.last + 1 if each.stores else 0)
+    reads = [each for each in overruns if not each.stores]
+    as_whole = any(part.source.same_as(fragment) for part in nodes.find(body, TensorRegion))
+    if as_whole or not reads or math.prod(shape) > limits.TILE_ELEMENTS:
+        raise overruns[0].error
+    for each in reads:
+        if each.last >= shape[each.axis]:
+            raise each.error
+    return nodes.buffer(fragment.name, shape, dtype_of(fragment), Scope.FRAGMENT)
+
+
 class _Checker:
     def __init__(self, given: set[Var]) -> None:
         self.defined = set(given)
@@ -90,8 +117,10 @@ class _Checker:
         self.pending: set[Var] = set()
         """Reducers with updates that are not yet visible."""
         self.leaves_early = False
+        self.overruns: dict[Var, list[_Overrun]] = defaultdict(list)
 
-    def launch(self, launch: Launch) -> None:
+    def launch(self, launch: Launch) -> dict[Var, Var]:
+        """Gives the fragments that must be larger than they were declared."""
         for extent in launch.grid:
             self._require_defined(extent, launch.span)
         for var, extent in [*zip(launch.blocks, launch.grid), (launch.thread, nodes.expr(launch.threads))]:
@@ -100,6 +129,7 @@ class _Checker:
             self.per_thread.add(launch.thread)
         self.leaves_early = ops.RETURN in map(op_of, nodes.find(launch.body, tirx.Evaluate))
         self._body(launch.body, certain=not self.leaves_early, divergent=self.leaves_early)
+        return {fragment: _grown(fragment, found, launch.body) for fragment, found in self.overruns.items()}
 
     def _enter_loop(self, var: Var, extent: Expr) -> None:
         self.defined.add(var)
@@ -207,12 +237,15 @@ class _Checker:
             if isinstance(place, TensorLoad) and form.terms:
                 if not any(tvm_ffi.structural_equal(place, load) for load in _certain_accesses(node)):
                     return
-            raise CompileError(
+            error = CompileError(
                 f"index {low if low < 0 else high} is outside axis {axis} of {buffer.name}, whose shape is "
                 f"{nodes.shape_of(buffer)}",
                 stmt.span,
                 "Only global tensors are guarded. Put the access under an `if`, or make the tile larger.",
             )
+            if low < 0 or is_region or nodes.scope_of(buffer) != Scope.FRAGMENT:
+                raise error
+            self.overruns[buffer].append(_Overrun(axis, high, isinstance(place, tirx.BufferStore), error))
 
     def _linear(self, expr: Expr) -> Linear | None:
         if isinstance(expr, tirx.IntImm):

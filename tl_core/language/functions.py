@@ -103,8 +103,7 @@ def finish(tracer: Tracer, name: str, given: Sequence[Any], **more: Any) -> tirx
         raise fault(f"{name} launches no kernel", "Put its work inside `with T.Kernel(...)`.")
     kept = ir.make_node("ir.DictAttrs", **{key: value for key, value in attrs.items() if value})
     program = tirx.PrimFunc([*map(variable_of, everything)], builder.blocks[0].body(), attrs=kept, span=span)
-    checks.check(program)
-    return program
+    return checks.checked(program)
 
 
 def prim_func(func: Any = None, *, private: bool = False, check_well_formed: bool = True) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 from tvm import ir, sym, tirx
 from tvm.ir import Expr, Var
+from tvm_ffi import StructuralKey
 
 from tl_core.ir import nodes
 from tl_core.language.builder import tracing
@@ -36,7 +37,10 @@ def settled(size: Size) -> Size:
     """`size` as a Python int, if it is the same whatever its variables are."""
     if isinstance(size, int) or constant(size) is not None:
         return int(size)
-    expr = _written_out(size.expr)
+    hidden: dict[StructuralKey, Var] = {}
+    expr = nodes.with_shallow_divisions(
+        _written_out(size.expr), lambda part: hidden.setdefault(StructuralKey(part), Var("part", part.ty))
+    )
     known = None if nodes.find(expr, tirx.FloatImm) else nodes.static(sym.Analyzer().simplify(expr))
     return size if known is None else known
 

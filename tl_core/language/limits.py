@@ -23,9 +23,12 @@ UNROLLED_STATEMENTS = 2**16
 """Statements once `T.unroll` and `T.vectorized` loops are written out."""
 
 EXPRESSION_NODES = 2_000
-"""Operations in one expression. A name counts as one."""
+"""Operations in one expression. A name counts as one. Inside a launch, a larger one is split into named parts."""
 
 EXPRESSION_DEPTH = 130
+
+EXPRESSION_PARTS = 4_000
+"""In one statement."""
 
 LANES = 64
 """Of a vector, and so of a slice that is used as a value."""

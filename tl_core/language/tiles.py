@@ -13,8 +13,9 @@ from tl_core.ir.nodes import Scope
 from tl_core.language import limits
 from tl_core.language.builder import Builder, Kind, Moment, fault, in_kernel, tracing
 from tl_core.language.dtypes import DType
+from tl_core.language.growth import LEAF
 from tl_core.language.integers import Size, is_negative, settled, within
-from tl_core.language.values import LEAF, Lanes, Value, convert, from_ir, index, select, size_over, to_ir
+from tl_core.language.values import Lanes, Value, convert, from_ir, index, select, size_over, to_ir
 from tl_core.language.vectors import Lanewise, Ramp, each_lane, spread
 
 
@@ -203,7 +204,7 @@ class Buffer(Tile):
     def read(self, indices: Sequence[Size]) -> Value:
         builder = in_kernel(f"reading {self.name}")
         load = nodes.load(self.var, [to_ir(position) for position in indices])
-        value = Value(load, builder.now(), size_over([position for position in indices if isinstance(position, Value)]))
+        value = Value(load, builder.now(), size_over([at for at in indices if isinstance(at, Value)], is_load=True))
         return self.or_safe_value(value, lambda: [t for pair in zip(indices, self.shape) for t in within(*pair)], None)
 
     def write(self, indices: Sequence[Size], value: Any) -> None:
@@ -327,7 +328,7 @@ class Element(Value):
 
     def __init__(self, tile: Tile, indices: Sequence[Size]) -> None:
         value = tile.read(indices)
-        super().__init__(value.expr, value.moment, value.size)
+        super().__init__(value._expr, value.moment, value.size)  # a name can wait, since it may only serve as a place
         self.tile, self.indices = tile, list(indices)
 
     def __repr__(self) -> str:

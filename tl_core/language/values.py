@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from tvm import ir, tirx
@@ -12,9 +12,10 @@ from tvm_ffi import ObjectConvertible
 from tl_core.ir import nodes, ops
 from tl_core.ir.dtypes import TF32, bits, computed_as, dtype_of, is_float, is_integer, is_unsigned
 from tl_core.ir.text import to_text
-from tl_core.language import folding, foreign, limits, promotion
+from tl_core.language import folding, foreign, promotion
 from tl_core.language.builder import Moment, fault, in_kernel, tracing
 from tl_core.language.dtypes import DType, dtype_name
+from tl_core.language.growth import LEAF, ExpressionSize, moment_to_name, size_of
 from tl_core.language.promotion import Number, Use
 
 _dtype = cache(DType)
@@ -38,14 +39,6 @@ def _node(node: type) -> tuple[Any, Any]:
     return _operator(lambda a, b: binary(node, a, b))
 
 
-class ExpressionSize(NamedTuple):
-    nodes: int
-    depth: int
-
-
-LEAF = ExpressionSize(1, 1)
-
-
 class Value:
     """A number that is known only when the kernel runs."""
 
@@ -55,8 +48,12 @@ class Value:
     """The same in float64, for a float32 whose only floats are Python's, such as `0.1 if c else 0.3` or `i * 0.1`.
     Like a Python float, such a value keeps all its digits when it meets a float64."""
 
+    used = is_large = False
+
     def __init__(self, expr: Expr, moment: Moment | None = None, size: ExpressionSize = LEAF, dtype: str = "") -> None:
         self._expr, self.moment, self.size = expr, moment, size
+        if size is not LEAF and (now := moment_to_name(expr, size)):
+            self.moment, self.is_large = now, True
         self.type = dtype or dtype_of(expr)  # asking TVM is slow
         self.name: str | None = None
 
@@ -67,7 +64,7 @@ class Value:
     @property
     def expr(self) -> Expr:
         """The IR for the value that this had when Python evaluated it."""
-        if self.moment is not None and self.moment.over:
+        if self.moment is not None and (self.moment.over or self.is_large):
             var = ir.Var(self.name or "value", self._expr.ty)
             self.moment.binds.append(tirx.Bind(var, self._expr, self.moment.span))
             if self.precise is not None and (builder := tracing()):
@@ -180,17 +177,12 @@ def from_ir(expr: Expr) -> Value:
     return Value(expr, builder.now() if builder and nodes.find(expr, ir.TensorLoad) else None)
 
 
-def size_over(parts: Sequence[Value]) -> ExpressionSize:
-    count, depth = 1, 0
+def size_over(parts: Sequence[Value], is_load: bool = False) -> ExpressionSize:
+    sizes = []
     for part in parts:
-        count, depth = count + part.size.nodes, max(depth, part.size.depth)
-    if count > limits.EXPRESSION_NODES or depth >= limits.EXPRESSION_DEPTH:
-        raise fault(
-            f"this expression has {count} operations, {depth + 1} deep, and the limits are "
-            f"{limits.EXPRESSION_NODES} and {limits.EXPRESSION_DEPTH}",
-            "Give its parts names, or accumulate in a loop with T.alloc_var.",
-        )
-    return ExpressionSize(count, depth + 1)
+        sizes.append(part.size.again() if part.used else part.size)
+        part.used = True
+    return size_of(sizes, is_load)
 
 
 def derived(expr: Expr, *sources: Value, dtype: str = "") -> Value:

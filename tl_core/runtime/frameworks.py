@@ -13,6 +13,8 @@ import numpy as np
 from tl_core.errors import ArgumentError
 from tl_core.ir.dtypes import stored_as
 
+DYNAMO = "torch._dynamo"
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Allocate = Callable[[Any, Any], Any]
 """Makes an array, given a shape and an array on the same device (or None)."""
@@ -24,10 +26,18 @@ def untraced(function: Function) -> Function:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         # Another thread may be halfway through importing it; then nothing is being traced yet.
-        disable = getattr(sys.modules.get("torch._dynamo"), "disable", None)
+        disable = getattr(sys.modules.get(DYNAMO), "disable", None)
         return (disable(function) if disable else function)(*args, **kwargs)
 
     return cast(Function, call)
+
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` is tracing the caller. A path that is too hot for `untraced` asks this instead.
+
+    Ask only if `DYNAMO in sys.modules`.
+    """
+    return sys.modules["torch"].compiler.is_dynamo_compiling()  # type: ignore[no-any-return]
 
 
 class _WriteMarkers(dict[type, Callable[[tuple[Any, ...]], object]]):

@@ -1,6 +1,7 @@
 """A compiled program, and `compile`."""
 
 import os
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,7 +19,7 @@ from tl_core.pipeline.driver import require_program
 from tl_core.runtime import explain
 from tl_core.runtime.archive import Build
 from tl_core.runtime.arguments import HOST
-from tl_core.runtime.frameworks import untraced
+from tl_core.runtime.frameworks import DYNAMO, is_compiling, untraced
 from tl_core.runtime.gpu import GpuLauncher
 from tl_core.runtime.host import HostLauncher
 from tl_core.runtime.launcher import Launcher
@@ -154,6 +155,8 @@ def _caller(launcher: Launcher, outputs: Outputs, negatable: Sequence[int]) -> C
     passed_as_is = None if signature.outputs else len(signature.parameters)
 
     def call(*inputs: Any) -> Any:
+        if DYNAMO in sys.modules and is_compiling():
+            return _call_untraced(launcher, outputs, negatable, inputs)
         values = inputs if len(inputs) == passed_as_is else outputs.complete(inputs)
         for at in negatable:
             if getattr(values[at], "is_neg", bool)():
@@ -162,6 +165,11 @@ def _caller(launcher: Launcher, outputs: Outputs, negatable: Sequence[int]) -> C
         return None if values is inputs else outputs.returned(values)
 
     return call
+
+
+@untraced
+def _call_untraced(launcher: Launcher, outputs: Outputs, negatable: Sequence[int], inputs: Sequence[Any]) -> Any:
+    return _caller(launcher, outputs, negatable)(*inputs)
 
 
 def rules_for(signature: Signature, backend: Backend) -> Rules:

@@ -1,6 +1,6 @@
 """Integer expressions as sums of terms."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tvm import tirx
@@ -8,7 +8,7 @@ from tvm.ir import Expr, Var
 from tvm_ffi import StructuralKey
 
 from tl_core.ir.dtypes import dtype_of
-from tl_core.ir.nodes import Index, cast, expr, find
+from tl_core.ir.nodes import Index, cast, expr, find, substitute
 
 INDEX_DTYPES = ("int32", "int64")
 DIVISIONS = (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod)
@@ -64,6 +64,15 @@ class Linear:
         for atom, factor in self:
             total = total + cast(atom, dtype) * expr(factor, dtype)
         return expr(total + self.constant, dtype)
+
+
+def written_out(value: Expr, names: Mapping[Var, Expr], most: int) -> Expr | None:
+    """`value` with its names replaced, unless that passes `most` nodes.
+
+    Without a limit, a chain of names that each use the last one twice would grow without bound.
+    """
+    value = substitute(value, {var: names[var] for var in find(value, Var) if var in names})
+    return value if len(find(value, Expr)) <= most else None
 
 
 def mentions(node: object, wanted: Container[Var]) -> bool:

@@ -13,7 +13,7 @@ from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.ir.dtypes import dtype_of, finite_range, is_integer
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import find, is_buffer, rewrite, static, variables
+from tl_core.ir.nodes import find, is_buffer, rewrite, static, variables, with_shallow_divisions
 from tl_passes_std.analysis.linear import DIVISIONS, INDEX_DTYPES
 from tl_passes_std.common.marks import WRAPPED
 
@@ -37,7 +37,8 @@ class _Range(NamedTuple):
 
 
 def with_wraps_marked(func: PrimFunc, body: Stmt) -> Stmt:
-    return rewrite(body, (tirx.Mul, tirx.Add, tirx.Sub, tirx.Cast, *_DIVISIONS), _Ranges(func).marked)
+    body = rewrite(body, (tirx.Mul, tirx.Add, tirx.Sub, tirx.Cast, *_DIVISIONS), _Ranges(func).marked)
+    return with_shallow_divisions(body, lambda value: WRAPPED(value, dtype=dtype_of(value)))
 
 
 class _Ranges:

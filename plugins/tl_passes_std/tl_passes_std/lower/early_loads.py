@@ -35,7 +35,11 @@ from tl_core.ir.nodes import (
 )
 from tl_core.ir.op import with_args
 from tl_core.pipeline import Context
+from tl_passes_std.analysis.linear import written_out
 from tl_passes_std.common.tree import allocate, bodies, defined_in, rebuilt
+
+_LARGEST = 512
+"""Nodes in a load that is started early. Its index is worked out afresh for that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,7 @@ class EarlyLoads:
     def __init__(self, body: Stmt, vector: Var, lane: Var, width: int, ctx: Context, enabled: bool) -> None:
         self.vector, self.lane, self.width = vector, lane, width
         self.loads: dict[tvm_ffi.StructuralKey, _Load] = {}
+        self._by_name: dict[Var, _Load] = {}
         effects = effects_of(body)
         self._late = set(defined_in(body)) | {tile for tile in effects.writes if scope_of(tile) != Scope.GLOBAL}
         self._names: dict[Var, Expr] = {}
@@ -85,9 +90,8 @@ class EarlyLoads:
             return position * self.width + self.lane if early.by_lane else position
 
         def filled(node: object, position: Index) -> Stmt:
-            return substitute(
-                node, {early.name: load(array, [index(early, position)]) for early, array in arrays.items()}
-            )
+            used = [self._by_name[var] for var in variables(node) if var in self._by_name]
+            return substitute(node, {early.name: load(arrays[early], [index(early, position)]) for early in used})
 
         out = []
         for early, array in arrays.items():
@@ -100,8 +104,12 @@ class EarlyLoads:
 
     def _early(self, value: Expr) -> Expr | None:
         """`value` in terms of what is known before the steps; None if it needs more."""
-        value = substitute(value, self._names)
-        return value if effects_of(value).only_computes and not variables(value) & self._late else None
+        value = written_out(value, self._names, _LARGEST)
+        return (
+            value
+            if value is not None and effects_of(value).only_computes and not variables(value) & self._late
+            else None
+        )
 
     def _block(self, body: Stmt, conditions: list[Expr]) -> Stmt:
         out = []
@@ -169,8 +177,9 @@ class EarlyLoads:
         value = read if static(condition) else ops.IF_THEN_ELSE(condition, read, const(0, dtype), dtype=dtype)
         if (key := tvm_ffi.StructuralKey(value)) not in self.loads:
             used = variables(value)
-            inner = [early for early in self.loads.values() if early.name in used]
+            inner = [self._by_name[var] for var in used if var in self._by_name]
             by_vector = self.vector in used or any(early.by_vector for early in inner)
             by_lane = self.lane in used or any(early.by_lane for early in inner)
             self.loads[key] = _Load(Var(f"{read.source.name}_loaded", dtype), value, by_vector, by_lane)
+            self._by_name[self.loads[key].name] = self.loads[key]
         return self.loads[key].name

@@ -43,7 +43,7 @@ from tl_core.ir.nodes import (
 from tl_core.ir.op import attrs_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import is_arithmetic
-from tl_passes_std.analysis.linear import mentions
+from tl_passes_std.analysis.linear import mentions, written_out
 from tl_passes_std.analysis.uniformity import Uniformity, exits
 from tl_passes_std.common.elementwise import as_parallel
 from tl_passes_std.common.folds import FOLDS, Partial, is_changed, working_dtype
@@ -68,6 +68,8 @@ _LEAST_GAIN = 4
 _SKIP_WORTHY = 32
 _GATHER_BYTES = 32 * 1024
 _PARTIAL_ELEMENTS = 4096
+_LARGEST = 256
+"""Nodes in a name that is looked through."""
 
 Path = tuple[Stmt, ...]
 
@@ -151,10 +153,11 @@ class _Reducer:
 
     def _combine(self, stmt: Stmt, update: Stmt, path: Path, team: Team) -> tuple[Stmt, Stmt, Stmt] | None:
         call, span = update.value, update.span
-        indices = starts_of(call.args[0])
-        for name in reversed(find(stmt, tirx.Bind)):
-            if effects_of(name.value).only_computes:
-                indices = [substitute(index, {name.var: name.value}) for index in indices]
+        names: dict[Var, Expr] = {}
+        for name in find(stmt, tirx.Bind):
+            if effects_of(name.value).only_computes and (value := written_out(name.value, names, _LARGEST)) is not None:
+                names[name.var] = value
+        indices = [substitute(index, names) for index in starts_of(call.args[0])]
         steps = [outer for outer in path if is_parallel(outer)]
         kept = [axis for axis in steps if mentions(indices, {axis.loop_var})]
         moving = (set(defined_in(stmt)) | self.uniformity.varying | effects_of(stmt).writes) - {

@@ -38,7 +38,7 @@ from tl_core.ir.nodes import (
 from tl_core.ir.op import Level, op_of, with_args
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import is_arithmetic
-from tl_passes_std.analysis.linear import INDEX_DTYPES
+from tl_passes_std.analysis.linear import INDEX_DTYPES, written_out
 from tl_passes_std.analysis.wrapping import with_wraps_marked
 from tl_passes_std.common.elementwise import indices_of
 from tl_passes_std.common.tree import (
@@ -54,7 +54,7 @@ from tl_passes_std.common.tree import (
 )
 
 _INLINE_LIMIT = 64
-"""Nodes. Without a limit, a chain of names that each use the last one twice would grow without bound."""
+"""Nodes."""
 
 _TRUE, _FALSE = const(True, "bool"), const(False, "bool")
 
@@ -74,8 +74,7 @@ def _inline_indices(body: Stmt) -> Stmt:
     inlined: dict[Var, Expr] = {}
     for bind in find(body, tirx.Bind):
         if dtype_of(bind.var) in (*INDEX_DTYPES, "bool") and is_arithmetic(bind.value):
-            value = substitute(bind.value, inlined)
-            if len(find(value, Expr)) <= _INLINE_LIMIT:
+            if (value := written_out(bind.value, inlined, _INLINE_LIMIT)) is not None:
                 inlined[bind.var] = value
     if not inlined:
         return body
