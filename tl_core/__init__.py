@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tl_core.errors import ArgumentError, CompileError, ConfigError, DeviceError, PluginError, suggestion
+from tl_core.importers import note_importers_of as _note_importers_of
 from tl_core.math import cdiv, next_power_of_2
 from tl_core.pipeline.config_keys import PassConfigKey
 from tl_core.plugins.hookspec import hookimpl
@@ -34,6 +35,8 @@ _LAZY_NAMES = {
     "do_bench": "profiler",
 }
 _LAZY_MODULES = ("autotuner", "intrinsics", "language", "layout", "profiler", "testing", "tir", "trace", "utils")
+
+_note_importers_of(__name__)
 
 __all__ = [
     "ArgumentError",

@@ -333,7 +333,7 @@ def test_helpers_in_tvms_terms_and_a_layout_on_a_tensor():
                 Y[row, j] = signed_nibble(X[row, j])
 
     y = run(tl_core.compile(program, out_idx=-1, target="cpu"), np.arange(32, dtype="uint8").reshape(2, 16))
-    assert_array_equal(y, [[*range(8), *range(-8, 0)]] * 2)
+    assert_array_equal(y.reshape(16, 2).T, [[*range(8), *range(-8, 0)]] * 2)
 
 
 def test_an_explicit_product_is_not_fused_into_a_sum():

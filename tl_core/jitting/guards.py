@@ -4,7 +4,7 @@ import operator
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 ABSENT = object()
 FILE = "<guards>"
@@ -88,7 +88,7 @@ class Written:
     All the kernels whose traces wrote it share one `Written`, and each such trace brings it up to date.
     """
 
-    _by_place: "weakref.WeakValueDictionary[Hashable, Written]" = weakref.WeakValueDictionary()
+    _by_place: ClassVar["weakref.WeakValueDictionary[Hashable, Written]"] = weakref.WeakValueDictionary()
     holds: Callable[[], bool]
 
     @classmethod

@@ -11,6 +11,7 @@ from typing import Any as _Any
 
 from tvm.tirx import PrimFunc
 
+from tl_core.importers import note_importers_of as _note_importers_of
 from tl_core.language import bits, dtypes, escapes, fp8, kernel, lanewise, missing, scalars, values
 from tl_core.language.atomics import (
     atomic_add,
@@ -284,6 +285,8 @@ disable_warp_group_reg_alloc = no_set_max_nreg = func_attr = annotate_l2_hit_rat
 annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = kernel.ignored_hint
 annotate_min_blocks_per_sm = annotate_restrict_buffers = kernel.ignored_hint
 prefetch_l1 = prefetch_l2 = prefetchu_l1 = reads = writes = func_name = kernel.ignored_hint
+
+_note_importers_of(__name__)
 
 
 def __getattr__(name: str) -> _Any:

@@ -76,6 +76,8 @@ class OpenLaunch:
     """Those of `T.create_list_of_mbarrier`, which are named by number."""
     safe_values: dict[Any, Any] = field(default_factory=dict)
     """By tensor, what a load outside it gives if that is not 0."""
+    placements: dict[Any, Callable[[Any], list[Any]]] = field(default_factory=dict)
+    """By tensor, where its layout puts each element."""
 
     @property
     def threads(self) -> int:

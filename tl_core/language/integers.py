@@ -1,5 +1,6 @@
 """What is known of integers while tracing."""
 
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -8,7 +9,7 @@ from tvm.ir import Expr, Var
 from tvm_ffi import StructuralKey
 
 from tl_core.ir import nodes
-from tl_core.language.builder import tracing
+from tl_core.language.builder import fault, tracing
 from tl_core.language.values import Value, binary, constant, is_symbol, to_ir
 
 Size = Value | int
@@ -115,6 +116,30 @@ def unravel(flat: Any, shape: Any) -> list[Any]:
         indices.append(0 if empty else flat % size)
         flat = flat if empty else flat // size
     return [flat, *reversed(indices)] if shape else []
+
+
+def reshaped(indices: Sequence[Size], shape: Sequence[Size], other: Sequence[Size]) -> list[Size]:
+    """The same offset in another shape. Axes shared at either end pass through, which keeps the indices simple."""
+    own, theirs, middle = list(shape), list(other), list(indices)
+    head, tail = middle[:0], middle[:0]
+    while min(len(own), len(theirs)) > 1 and same_size(own[-1], theirs[-1]):
+        tail.insert(0, middle.pop())
+        del own[-1], theirs[-1]
+    while min(len(own), len(theirs)) > 1 and same_size(product(own[1:]), product(theirs[1:])):
+        head.append(middle.pop(0))
+        del own[0], theirs[0]
+    return [*head, *unravel(ravel(middle, own), theirs), *tail]
+
+
+def extents_of(index_map: Callable[..., Sequence[Any]], shape: Sequence[Size]) -> list[Size]:
+    """The smallest shape that holds what a map gives for the indices of `shape`."""
+    indices = [Var("index", to_ir(size).ty) for size in shape]
+    domain = {at: sym.IntervalSet(nodes.expr(0, str(at.ty.dtype)), to_ir(size - 1)) for at, size in zip(indices, shape)}
+    analyzer = sym.Analyzer()
+    spans = [analyzer.int_set(to_ir(each), domain) for each in index_map(*map(Value, indices))]
+    if not all(str(span.max_value.ty.dtype).startswith(("int", "uint")) and "inf" not in str(span) for span in spans):
+        raise fault("the addresses that this layout gives have no bound", "Build them from +, *, // and %.")
+    return [settled(Value(span.max_value) + 1) for span in spans]
 
 
 def is_one(size: Size) -> bool:

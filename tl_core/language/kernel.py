@@ -195,19 +195,26 @@ def annotate_pass_configs(configs: Mapping[Any, Any], override: bool = True) -> 
     known.update(json.loads(json.dumps(options if override else options | known, default=sorted)))
 
 
+def annotating(tensor: Tile, what: str) -> OpenLaunch:
+    """The launch, for an annotation that must come before the accesses that it changes."""
+    builder = in_kernel(f"a {what}")
+    so_far = effects_of([stmt for block in builder.blocks[1:] for stmt in block.statements()])
+    if tensor.base.var in {*so_far.reads, *so_far.writes} or builder.blocks[-1].kind is not Kind.KERNEL:
+        raise fault(
+            f"the {what} of {tensor.name} holds for the whole launch",
+            "Put the annotation directly inside T.Kernel, before the first access.",
+        )
+    return _launch(f"a {what}")
+
+
 def annotate_safe_value(safe_value_map: Mapping[Any, Any]) -> None:
     """For the whole launch, a load outside each of these tensors gives its value, and not 0."""
-    builder = in_block("T.annotate_safe_value")
-    read = effects_of([stmt for block in builder.blocks[1:] for stmt in block.statements()]).reads
+    in_block("T.annotate_safe_value")
     for tensor, value in safe_value_map.items():
         if not isinstance(tensor, Tile) or tensor.scope() != Scope.GLOBAL:
             raise fault(f"only a global tensor has a safe value, not {tensor!r}", "Annotate the source of the copy.")
-        if tensor.base.var in read or builder.blocks[-1].kind is not Kind.KERNEL:
-            raise fault(
-                f"the safe value of {tensor.name} holds for the whole launch",
-                "Put the annotation directly inside T.Kernel, before the first load.",
-            )
-        _launch("a safe value").safe_values[tensor.base] = named(convert(value, tensor.type), "safe")
+        launch = annotating(tensor, "safe value")
+        launch.safe_values[tensor.base] = named(convert(value, tensor.type), "safe")
 
 
 def annotate_compile_flags(flags: Any) -> None:

@@ -1,22 +1,29 @@
-"""Wishes about where a tile's elements live. They change speed, never a result, so one that does not fit is dropped."""
+"""Where a tile's elements live.
+
+On chip a layout is a hint: it changes speed, never a result, so one that does not fit is dropped. On a global tensor
+it says which address each element has, and is always kept.
+"""
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tl_core.ir import layouts, ops
 from tl_core.ir.nodes import Scope
+from tl_core.language import scalars
 from tl_core.language.builder import fault, in_block
+from tl_core.language.integers import Size, extents_of, product, reshaped, same_size, settled, within
+from tl_core.language.kernel import annotating
 from tl_core.language.tiles import Buffer, Tile, shape_text, sizes
-from tl_core.language.values import constant, static_int
+from tl_core.language.values import constant, select, static_int
 
 
 class Layout:
-    """A map from a shared tile's coordinates to its addresses."""
+    """A map from the coordinates of a shared tile or a tensor to its addresses."""
 
     def __init__(self, shape: Any, forward_fn: Callable[..., Any] | None = None, kind: str | None = None) -> None:
-        self.shape: tuple[Any, ...] = sizes(shape)  # one for a tensor, which is dropped, may have run-time sizes
+        self.shape: tuple[Any, ...] = sizes(shape)  # one for a tensor may have run-time sizes
         self.forward_fn, self.kind = forward_fn, kind
 
     def __call__(self, *indices: Any) -> list[Any]:
@@ -25,6 +32,9 @@ class Layout:
 
     def get_input_shape(self) -> list[int]:
         return list(self.shape)
+
+    def get_output_shape(self) -> list[Size]:
+        return extents_of(self, self.shape)
 
     def wish(self, tile: Buffer, threads: int) -> dict[str, Any] | None:
         """The attributes of `ops.ANNOTATE_LAYOUT`."""
@@ -100,6 +110,24 @@ class Fragment(Layout):
         return {"kind": "fragment", **flat}
 
 
+def _placement(tensor: Tile, layout: Any) -> Callable[[Sequence[Size]], list[Size]]:
+    """From an element's indices to those of the element that has its address."""
+    layout = layout if isinstance(layout, Layout) else Layout(tensor.shape, layout)
+    is_whole = len(layout.shape) == tensor.ndim and all(map(same_size, layout.shape, tensor.shape))
+    if not (isinstance(tensor, Buffer) and type(layout) is Layout and layout.forward_fn and is_whole):
+        raise fault(f"the layout of {tensor!r} must be a T.Layout of that shape, with a function", "Leave it out.")
+    stored = layout.get_output_shape()
+    if isinstance(surplus := settled(product(stored) - product(tensor.shape)), int) and surplus > 0:
+        raise fault(f"this layout needs {shape_text(stored)} elements, more than {tensor!r} has", "Pad the tensor.")
+
+    def place(indices: Sequence[Size]) -> list[Size]:
+        first, *rest = reshaped(layout(*indices), stored, tensor.shape)
+        inside = [test for pair in zip(indices, tensor.shape) for test in within(*pair)]
+        return [select(scalars.And(True, *inside), first, tensor.shape[0]) if inside else first, *rest]
+
+    return place
+
+
 def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
     """Asks for a layout for each tile."""
     builder = in_block("T.annotate_layout")
@@ -107,7 +135,9 @@ def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
     for tile, layout in layout_map.items():
         if not isinstance(tile, Tile) or not (isinstance(layout, Layout) or callable(layout)):
             raise fault(f"T.annotate_layout maps tiles to layouts, not {tile!r} to {layout!r}")
-        if isinstance(layout, Layout) and isinstance(tile, Buffer) and tile.scope() in (Scope.SHARED, Scope.FRAGMENT):
+        if tile.scope() == Scope.GLOBAL:
+            annotating(tile, "layout").placements[tile] = _placement(tile, layout)
+        elif isinstance(layout, Layout) and isinstance(tile, Buffer) and tile.scope() in (Scope.SHARED, Scope.FRAGMENT):
             if math.prod(tile.shape) % static_int(math.prod(layout.shape), "the size of a layout", 1):  # type: ignore[arg-type]
                 raise fault(f"a layout of shape {shape_text(layout.shape)} does not fit {tile!r}")
             if (wish := layout.wish(tile, builder.launch.threads)) is not None:

@@ -4,6 +4,7 @@ A device branch or loop is traced once, whichever way it goes at run time. So a 
 meaning afterwards, and reading such a name is an error rather than a guess.
 """
 
+import ast
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,7 +17,8 @@ from tvm.ir import Span
 from tl_core.errors import CompileError
 from tl_core.language.builder import Block, fault, in_function
 from tl_core.language.expressions import HELPERS
-from tl_core.language.tiles import Variable
+from tl_core.language.state import places, same
+from tl_core.language.tiles import Tile, Variable
 from tl_core.language.values import Lanes, Value
 from tl_core.language.vector_tiles import VectorTile
 
@@ -47,15 +49,17 @@ def _on_device(value: Any) -> bool:
     )
 
 
-def _same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
-
-
 def _contents(binding: Binding) -> list[Any]:
     """An iterator shows nothing, so any use of one counts as a change."""
     if isinstance(container := binding.value, Iterator):
         return [binding.reads]
     return [*container, *(container.values() if isinstance(container, dict) else ())]
+
+
+def _used_in(node: ast.stmt) -> list[str]:
+    if "_used" not in vars(node):
+        vars(node)["_used"] = sorted({part.id for part in ast.walk(node) if isinstance(part, ast.Name)})
+    return vars(node)["_used"]
 
 
 class Names(dict[str, Any]):
@@ -103,8 +107,10 @@ class Names(dict[str, Any]):
         return None if binding is None else binding.value
 
     @contextmanager
-    def unchanged_containers(self, block: str) -> Iterator[None]:
+    def unchanged_state(self, block: str, node: ast.stmt) -> Iterator[None]:
         """Around a device block. Tracing would change a list once, however often the block runs."""
+        known = ((name, self.peek(name) if name in self.bindings else self._outer.get(name)) for name in _used_in(node))
+        reached = places({name: value for name, value in known if not isinstance(value, Value | Tile)})
         before = [
             (name, binding, _contents(binding))
             for name, binding in self.bindings.items()
@@ -114,12 +120,15 @@ class Names(dict[str, Any]):
         yield
         for name, binding, old in before:
             new = _contents(binding)
-            if len(new) != len(old) or not all(map(_same, new, old)):
+            if len(new) != len(old) or not all(map(same, new, old)):
                 raise CompileError(
                     f"`{name}` is a Python {type(binding.value).__name__}, which {block} cannot change",
                     span,
                     "Keep the values in T.alloc_local. To loop in Python, write `for i in list(range(n))`.",
                 )
+        if changed := next((place for place in reached if place.has_changed()), None):
+            problem = f"`{changed.label}` is Python's own state, which {block} cannot change"
+            raise CompileError(problem, span, "The block is traced only once. Keep the value in a T.alloc_var.")
 
     def merge(self, block: str, before: Bindings, *outcomes: Bindings) -> None:
         """Leave a block that may end in any of the outcomes. A name survives if it can be only one Python value."""
@@ -128,7 +137,7 @@ class Names(dict[str, Any]):
             old = before.get(name)
             found = [o[name] for o in outcomes if name in o and not (o[name] is old and old.lost)]
             new = next(binding for binding in found if binding is not old)
-            agree = all(not binding.lost and _same(binding.value, new.value) for binding in found)
+            agree = all(not binding.lost and same(binding.value, new.value) for binding in found)
             kept = agree and (not _on_device(new.value) or (old is not None and new.value is old.value))
             merged[name] = new if kept or new.lost else Binding(None, new.span, lost=block, rebound=len(found) > 1)
         self.bindings = merged
@@ -140,7 +149,7 @@ class Names(dict[str, Any]):
         """Leave a device loop, whose later steps would not see what an earlier one bound."""
         for name, old in before.items():
             new = self.bindings.get(name, old)
-            if old.reads > reads[name] and (new.lost or not _same(new.value, old.value)):
+            if old.reads > reads[name] and (new.lost or not same(new.value, old.value)):
                 problem = f"`{name}` is read and rebound in a device loop, but a name holds one value for all steps"
                 raise CompileError(problem, new.span, _USE_A_VARIABLE.format(name))
         self.merge("the device loop", before, self.bindings, before)

@@ -4,13 +4,12 @@ import __future__
 
 import ast
 import linecache
-import os
 import sys
-import time
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
 
+from tl_core import importers
 from tl_core.errors import CompileError
 from tl_core.language.builder import span_at
 
@@ -70,9 +69,13 @@ def _compiles_to(text: str, code: CodeType) -> bool:
 
 
 def _may_be_stale(code: CodeType) -> bool:
-    """Whether its file was saved while this process ran. Code that pytest has rewritten matches no text."""
-    rewritten = any(name.startswith("@") for name in code.co_names)
-    return not rewritten and os.path.isfile(code.co_filename) and os.path.getmtime(code.co_filename) > _STARTED
+    """Code that pytest has rewritten matches no text."""
+    return not any(name.startswith("@") for name in code.co_names) and importers.is_recent(code.co_filename)
+
+
+def _declares(node: ast.FunctionDef) -> bool:
+    """Annotations of local names leave no trace in code, so code cannot vouch for their text."""
+    return any(isinstance(part, ast.AnnAssign) for part in ast.walk(node))
 
 
 def _search(function: FunctionType) -> ast.FunctionDef | None:
@@ -87,11 +90,11 @@ def _search(function: FunctionType) -> ast.FunctionDef | None:
     commands = [text for flag, text in zip(sys.orig_argv, sys.orig_argv[1:]) if flag == "-c"]
     for text in ["".join(lines)] if lines else [*commands, *_typed_at_the_prompt()]:
         if place in _definitions(text) and _compiles_to(text, code):
-            return _definitions(text)[place]
+            node = _definitions(text)[place]
+            return None if _declares(node) and not importers.is_as_imported(code.co_filename) else node
     return None
 
 
-_STARTED = time.time()
 _FOUND: dict[int, tuple[CodeType, ast.FunctionDef]] = {}
 """By the code's identity: equal code may come of different annotations. Keeping it alive keeps the key its own."""
 

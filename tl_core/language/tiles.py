@@ -73,6 +73,12 @@ class Tile(Lanewise):
         builder = tracing()
         return builder.launch.safe_values.get(self.base) if builder and builder.launch else None
 
+    def is_annotated(self) -> bool:
+        """Whether the launch changes what an access means, so that a tile op must go element by element."""
+        builder = tracing()
+        launch = builder and builder.launch
+        return bool(launch and (self.base in launch.safe_values or self.base in launch.placements))
+
     def or_safe_value(self, value: Value, inside: Callable[[], list[Value]], default: Value | None) -> Value:
         """`value` where the conditions hold. With no safe value and no default, the passes guard the load."""
         safe = self.safe_value()
@@ -203,20 +209,26 @@ class Buffer(Tile):
 
     def read(self, indices: Sequence[Size]) -> Value:
         builder = in_kernel(f"reading {self.name}")
-        load = nodes.load(self.var, [to_ir(position) for position in indices])
+        load = nodes.load(self.var, [*map(to_ir, self._placed(indices))])
         value = Value(load, builder.now(), size_over([at for at in indices if isinstance(at, Value)], is_load=True))
         return self.or_safe_value(value, lambda: [t for pair in zip(indices, self.shape) for t in within(*pair)], None)
 
     def write(self, indices: Sequence[Size], value: Any) -> None:
         builder = in_kernel(f"writing {self.name}")
         stored = convert(value, self.type).expr
-        builder.emit(nodes.store(self.var, [to_ir(position) for position in indices], stored, builder.span))
+        builder.emit(nodes.store(self.var, [*map(to_ir, self._placed(indices))], stored, builder.span))
 
     def locate(self, indices: Sequence[Size]) -> tuple[list[Size], list[Value]]:
-        return list(indices), []
+        return self._placed(indices), []
+
+    def _placed(self, indices: Sequence[Size]) -> list[Size]:
+        """Where an element lies, under the layout that the launch gives this tensor."""
+        builder = tracing()
+        place = builder.launch.placements.get(self) if builder and builder.launch else None
+        return place(indices) if place else list(indices)
 
     def as_region(self) -> TensorRegion | None:
-        return None if self.safe_value() is not None else nodes.whole(self.var)
+        return None if self.is_annotated() else nodes.whole(self.var)
 
     def on_fill(self) -> None:
         """Told of each `T.fill`."""
@@ -286,7 +298,7 @@ class Slice(Tile):
         return self.parent.locate(self.in_parent(indices))
 
     def as_region(self) -> TensorRegion | None:
-        if not isinstance(self.parent, Buffer) or self.safe_value() is not None:
+        if not isinstance(self.parent, Buffer) or self.is_annotated():
             return None
         return nodes.region(self.base.var, [*map(to_ir, self.starts)], [*map(to_ir, self.full_shape)])
 

@@ -266,7 +266,7 @@ class Tracer:
         arms, outcomes = [], []
         for body in (node.body, node.orelse):
             self.names.bindings = dict(before)
-            with self.names.unchanged_containers("a device `if`"), builder.block(Kind.BRANCH) as block:
+            with self.names.unchanged_state("a device `if`", node), builder.block(Kind.BRANCH) as block:
                 self._body(body)
             arms.append(block.body())
             outcomes.append(self.names.bindings)
@@ -284,7 +284,7 @@ class Tracer:
                     self._assign(item.optional_vars, entered, stores=False)
             opened = {block.kind for block in self.builder.blocks[depth:]}
             if Kind.BRANCH in opened:
-                stack.enter_context(self.names.unchanged_containers("a device condition"))
+                stack.enter_context(self.names.unchanged_state("a device condition", node))
             way_out = self._body(node.body)
         if opened:
             skipped = [] if opened == {Kind.KERNEL} else [before]
@@ -348,7 +348,7 @@ class Tracer:
         if node.orelse:
             raise fault("a device loop cannot have an `else`", "Keep a flag in a T.alloc_var.")
         self._loops.append(None)
-        with self.names.unchanged_containers("a device loop"):
+        with self.names.unchanged_state("a device loop", node):
             self._body(node.body)
         self._loops.pop()
 

@@ -130,7 +130,13 @@ class Value:
     __divmod__, __rdivmod__ = _operator(lambda a, b: (binary(tirx.FloorDiv, a, b), binary(tirx.FloorMod, a, b)))
     __lt__, __le__, __gt__, __ge__ = (_node(node)[0] for node in (tirx.LT, tirx.LE, tirx.GT, tirx.GE))
     __eq__, __ne__ = _node(tirx.EQ)[0], _node(tirx.NE)[0]
-    __hash__ = object.__hash__
+
+    def __hash__(self) -> int:
+        """On the host, a size may key a cache of programs. In a kernel, a lookup would miss whatever its value."""
+        known, builder = constant(self), tracing()
+        if known is None and builder is not None and builder.launch is not None:
+            self._refuse("a key", "Keep the table in T.alloc_local and index that, or choose with T.if_then_else.")
+        return id(self) if known is None else hash(known)
 
     def __neg__(self) -> "Value":
         return negate(self)

@@ -8,7 +8,7 @@ from tl_core.ir.dtypes import bits, with_lanes
 from tl_core.ir.nodes import Scope
 from tl_core.language.builder import fault, in_function, in_kernel
 from tl_core.language.control import only_if
-from tl_core.language.integers import Size, product, ravel, same_size, settled, unravel, within
+from tl_core.language.integers import Size, product, ravel, reshaped, same_size, settled, unravel, within
 from tl_core.language.tiles import Buffer, Tile, as_tile, shape_text, sizes
 from tl_core.language.values import Value, convert, named, reinterpreted, to_ir
 from tl_core.language.vector_tiles import in_scalars, of_vectors, scalars_of
@@ -38,19 +38,9 @@ class View(Tile):
         return [test for pair in list(zip(indices, self.shape))[covers:] for test in within(*pair)]
 
     def _in_parent(self, indices: Sequence[Size]) -> list[Size]:
-        """Axes that the two shapes share at either end pass through, which keeps the indices simple."""
-        own, theirs = list(self.shape), list(self.parent.shape)
         if self.steps or not (isinstance(self.offset, int) and self.offset == 0):
-            return unravel(self._flat(indices), theirs)
-        middle = list(indices)
-        head, tail = middle[:0], middle[:0]
-        while min(len(own), len(theirs)) > 1 and same_size(own[-1], theirs[-1]):
-            tail.insert(0, middle.pop())
-            del own[-1], theirs[-1]
-        while min(len(own), len(theirs)) > 1 and same_size(product(own[1:]), product(theirs[1:])):
-            head.append(middle.pop(0))
-            del own[0], theirs[0]
-        return [*head, *unravel(ravel(middle, own), theirs), *tail]
+            return unravel(self._flat(indices), self.parent.shape)
+        return reshaped(indices, self.shape, self.parent.shape)
 
     def locate(self, indices: Sequence[Size]) -> tuple[list[Size], list[Value]]:
         if bits(self.type) != bits(self.parent.type):

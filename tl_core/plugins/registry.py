@@ -4,7 +4,6 @@ import functools
 import hashlib
 import os
 import re
-import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ import importlib_metadata
 import pluggy
 
 from tl_core.errors import ConfigError, PluginError, suggestion
+from tl_core.locks import Lock
 from tl_core.plugins.digests import core_digest, package_digest
 from tl_core.plugins.hookspec import API_VERSION, Hooks, Observers
 
@@ -46,7 +46,7 @@ class _Registry:
         self.plugins: dict[str, Plugin] = {}
         self.blocked = {name.strip() for name in os.environ.get("TL_BLOCK_PLUGINS", "").split(",")} - {""}
         self.memo: dict[Any, Any] = {}
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self.current = False
 
     def refresh(self) -> "_Registry":

@@ -2,7 +2,6 @@
 
 import ctypes
 import struct
-import threading
 import weakref
 from collections.abc import Callable
 from functools import cached_property
@@ -12,6 +11,7 @@ import tvm_ffi
 
 from tl_core.backend.backend import GpuBackend
 from tl_core.errors import DeviceError
+from tl_core.locks import Lock
 from tl_core.pipeline import Variant
 from tl_core.runtime import frameworks, native
 from tl_core.runtime.archive import Build
@@ -75,7 +75,7 @@ class GpuLauncher(Launcher):
 
     def __init__(self, backend: GpuBackend, variants: Variants) -> None:
         super().__init__(backend, variants)
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._stubs: dict[tuple[Plan, ...], Stub] = {}
         self._modules: dict[tuple[Variant, int], _Module] = {}
         self._sites: dict[tuple[int, int], tuple[Site, Build, _Module]] = {}

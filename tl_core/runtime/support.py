@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import tvm_ffi
 
 from tl_core.backend.backend import EntryPoints
+from tl_core.locks import Lock
 from tl_core.runtime import llvm
 from tl_core.runtime.frameworks import WRITE_MARKERS
 
@@ -80,7 +80,7 @@ def ffi_library() -> ctypes.PyDLL:
     return ctypes.PyDLL(tvm_ffi.libinfo.find_libtvm_ffi())
 
 
-_building = threading.Lock()
+_building = Lock()
 
 
 def support() -> Support:

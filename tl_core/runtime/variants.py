@@ -12,6 +12,7 @@ from tl_core.backend.backend import Backend, Options
 from tl_core.backend.own_source import OwnSource
 from tl_core.errors import ArgumentError
 from tl_core.ir.launch import Launch
+from tl_core.locks import Lock
 from tl_core.pipeline import Variant
 from tl_core.pipeline.driver import Lowered, lower
 from tl_core.runtime import cache
@@ -94,7 +95,7 @@ class Variants:
     def __init__(self, rules: Rules, recipe: Recipe | None, builds: Iterable[Build] = ()) -> None:
         self.rules, self.recipe = rules, recipe
         self.builds = {build.variant: build for build in builds}
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def serving(self, wanted: Variant, meanwhile: Meanwhile | None = None) -> Build:
         if build := self.builds.get(wanted):

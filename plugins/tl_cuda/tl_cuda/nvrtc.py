@@ -3,7 +3,6 @@
 import importlib.util
 import os
 import re
-import threading
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 from tl_core.backend.backend import Binary
 from tl_core.backend.own_source import OwnSource
 from tl_core.errors import CompileError, ConfigError, DeviceError
+from tl_core.locks import Lock
 from tl_cuda import min_max
 
 # NVRTC's own cache would start the driver, and store again what tl-core's cache holds.
@@ -29,7 +29,7 @@ _FIGURES = {
     "stack bytes": re.compile(r"(\d+) bytes stack frame"),
 }
 _WARNING = re.compile(r"warning|\(C\d{4}\)", re.IGNORECASE)
-_loading = threading.Lock()
+_loading = Lock()
 
 
 @cache

@@ -6,12 +6,12 @@ import os
 import re
 import subprocess
 import tempfile
-import threading
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from tl_core.errors import CompileError
+from tl_core.locks import Lock
 from tl_core.runtime import cache as disk_cache
 
 NATIVE = Path(__file__).parent / "native"
@@ -28,7 +28,7 @@ _LIBRARY_FLAGS = ("-O2", "-fno-semantic-interposition", "-Wl,-Bsymbolic", "-pthr
 _KERNEL_FLAGS = ("-O0", "-g1", "-nostdlib", "-fsanitize=bounds", "-ftrivial-auto-var-init=pattern", "-Wl,-z,defs")
 _STDIN = ("-x", "c++", "-", "-x", "none")
 
-_building = threading.Lock()
+_building = Lock()
 _libraries: dict[Path, "Library"] = {}
 
 

@@ -12,6 +12,7 @@ import tvm
 
 import tl_core
 from tilelang import _paths, _tvm
+from tl_core.importers import note_importers_of
 from tl_core.jitting.fixed import FIXED_PACKAGES
 
 FIXED_PACKAGES.add(__name__)
@@ -42,6 +43,8 @@ from tl_core import (  # noqa: E402
 from tl_core.language.dtypes import DataType  # noqa: E402
 from tl_core.layout import Fragment, Layout  # noqa: E402
 
+note_importers_of(__name__)
+note_importers_of(language.__name__)
 logger = logging.getLogger(__name__)
 
 
