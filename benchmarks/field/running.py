@@ -13,6 +13,8 @@ from benchmarks.field.results import FAILED, file_for, read
 from benchmarks.plan import COMPILERS
 
 PROBE = Path(__file__).with_name("probe")
+MOST_CRASHES = 30
+"""A suite whose workers die as they start would otherwise fill the memory. The next run goes on from there."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Run:
             "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
         }
         options = "-q --tb=line -p tl_field -p no:benchmark -p no:cacheprovider --continue-on-collection-errors"
-        workers = f"-n {self.workers} --maxschedchunk 1 --max-worker-restart 1000"
+        workers = f"-n {self.workers} --maxschedchunk 1 --max-worker-restart {MOST_CRASHES}"
         command = [sys.executable, "-m", "pytest", *options.split(), *workers.split(), *self.pytest_args]
         with file_for(self.out, self.suite, system).with_suffix(".log").open("ab") as log:
             return subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=subprocess.STDOUT)
