@@ -17,7 +17,8 @@ from benchmarks.field.__main__ import PROGRAMS
 def compiled(file: Path, target: str) -> tl_core.Kernel:
     saved = json.loads(file.read_text(encoding="utf-8"))
     program = from_json_graph_str(json.dumps(saved["program"]))
-    return tl_core.compile(program, saved["out_idx"], target, saved["pass_configs"])
+    out_idx = None if program.attrs.get("out_idx") else saved["out_idx"]
+    return tl_core.compile(program, out_idx, target, saved["pass_configs"])
 
 
 def _try(file: Path, target: str, show: str | None) -> tuple[bool, str]:

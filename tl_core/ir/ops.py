@@ -90,7 +90,7 @@ SYNC_GRID = Op("tl.sync_grid", Level.THREAD)
 SHUFFLE = Op("tl.shuffle", Level.THREAD)
 """(value, lane; mode, width): `value` as another lane of this group of `width` lanes has it. `mode` is "index",
 "xor", "up" or "down". A lane that points outside its group gets its own value. Like `VOTE`, it is the whole value
-of a `Bind`, and all lanes of the group that exist must reach it."""
+of a `Bind`, and all lanes of the group that exist must reach it, unless it has the attribute `partial`."""
 
 VOTE = Op("tl.vote", Level.THREAD)
 """(condition; mode, width): "any" or "all" gives a bool, and "ballot" a uint64, over a group of `width` lanes."""
@@ -116,7 +116,8 @@ stand in for arguments."""
 # "arrivals": for each element, how many arrivals end a phase.
 
 BARRIER_ARRIVE = Op("tl.barrier_arrive", Level.THREAD, "-")
-"""(barrier[, block]): one arrival. With `block`, at that block of the cluster."""
+"""(barrier[, block]; once?): one arrival for each thread, or with `once` one for all the threads that run it together.
+With `block`, at that block of the cluster."""
 
 BARRIER_WAIT = Op("tl.barrier_wait", Level.THREAD, "-")
 """(barrier, parity): waits while the current phase has this parity. Phases count from 0."""

@@ -96,7 +96,7 @@ from tl_core.language.memory import (
     empty,
 )
 from tl_core.language.parameters import Ref, ScopedBuffer, StridedTensor, Tensor, const, dynamic, ptr
-from tl_core.language.pointers import access_ptr, address_of, make_tensor, make_tensor_from_addr
+from tl_core.language.pointers import access_ptr, address_of, make_tensor, make_tensor_from_addr, tvm_access_ptr
 from tl_core.language.random import rng_init, rng_rand, rng_rand_float
 from tl_core.language.reducers import alloc_reducer, finalize_reducer, reducer_init, reducer_update
 from tl_core.language.reductions import (
@@ -262,6 +262,7 @@ allocate = sblock_alloc_buffer = alloc_buffer
 __ffs, __fns, __ldg, tvm_warp_activemask = bits.ffs, bits.fns, lanewise.ldg, activemask
 cdiv, power, fabs, rint = ceildiv, pow, abs, nearbyint
 gemm_v1 = gemm_v2 = gemm
+type_annotation = DType
 async_copy, c2d_im2col, call_pure_extern = copy, im2col, call_extern
 ballot, get_warp_idx_sync = ballot_sync, get_warp_idx
 mbarrier_arrive, mbarrier_wait_parity = barrier_arrive, barrier_wait

@@ -8,6 +8,7 @@ from tvm.tirx import ForKind
 from tl_core.ir import nodes, ops
 from tl_core.ir.dtypes import bits, is_float
 from tl_core.ir.nodes import Scope
+from tl_core.language.annotations import arguments_in
 from tl_core.language.builder import choice, fault, in_block, in_kernel
 from tl_core.language.control import choose, only_if
 from tl_core.language.copies import is_local, matched, squeezed, staged
@@ -23,6 +24,7 @@ _SENSELESS = {"load": ("release", "acq_rel"), "store": ("consume", "acquire", "a
 
 def _order(op: str, given: Any) -> str:
     allowed = [order for order in _ORDERS if order not in _SENSELESS.get(op, ())]
+    given = _ORDERS[given] if given in range(len(_ORDERS)) else given  # annotations number them
     order = choice(f"the memory_order of an atomic {op}", "relaxed" if given is None else given, allowed)
     return "acquire" if order == "consume" else order
 
@@ -113,7 +115,8 @@ def _update_function(op: str) -> Callable[..., Any]:
         use_tma: bool = False,
         annotations: Any = None,
     ) -> Any:
-        return _atomic(op, dst, value, memory_order, bool(return_prev), use_tma)
+        order, use_tma = arguments_in(annotations, f"T.atomic_{op}", memory_order=memory_order, use_tma=use_tma)
+        return _atomic(op, dst, value, order, bool(return_prev), use_tma)
 
     function.__name__ = function.__qualname__ = f"atomic_{op}"
     function.__doc__ = f"Atomic {op} on an element, or on each element of a tile."

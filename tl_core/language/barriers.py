@@ -1,5 +1,6 @@
 """Synchronisation by hand."""
 
+import math
 from typing import Any
 
 from tvm.ir import TensorRegion
@@ -7,8 +8,11 @@ from tvm.ir import TensorRegion
 from tl_core.ir import ops
 from tl_core.ir.nodes import Scope
 from tl_core.ir.op import Op
+from tl_core.language.annotations import arguments_in
 from tl_core.language.builder import fault, in_block
+from tl_core.language.control import only_if
 from tl_core.language.copies import emit_copy
+from tl_core.language.kernel import get_thread_extents, thread_number
 from tl_core.language.pointers import pointer_to
 from tl_core.language.tiles import Buffer, Element, Tile, allocate, as_tile
 from tl_core.language.values import Value, convert, integer, static_int
@@ -109,9 +113,21 @@ def tma_copy(
     eviction_policy: Any = None,
     annotations: Any = None,
 ) -> None:
-    """A copy that may finish late, but before the barrier's current phase ends. It does not arrive."""
+    """A copy that may finish late, but before the barrier's current phase ends. It arrives only if told to.
+
+    With `leader_scope_threads`, each group of that many threads makes a copy of its own.
+    """
+    keywords = {"barrier": barrier, "cluster_mask": cluster_mask, "leader_scope_threads": leader_scope_threads}
+    barrier, cluster_mask, group, arrives = arguments_in(annotations, "T.tma_copy", **keywords, emit_arrive=False)
     _within_the_block("cluster_mask", cluster_mask)
-    emit_copy("T.tma_copy", src, dst, [] if barrier is None else [_barrier(barrier, "T.tma_copy")])
+    named = [] if barrier is None else [_barrier(barrier, "T.tma_copy")]
+    threads = math.prod(get_thread_extents())
+    size = threads if group is None else static_int(group, "leader_scope_threads", 1)
+    for first in range(0, threads, size):
+        with only_if(*([thread_number() // size == first // size] if size < threads else [])):
+            emit_copy("T.tma_copy", src, dst, named)
+            if named and arrives:
+                _emit("T.tma_copy", ops.BARRIER_ARRIVE, *named, once=True)
 
 
 def set_max_nreg(reg_count: int, is_inc: Any) -> None:

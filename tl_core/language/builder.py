@@ -52,6 +52,8 @@ class Block:
     moment: Moment | None = None
     copies: int = 1
     """How often unrolling repeats each statement."""
+    index: Var | None = None
+    """Of a loop over one range."""
     random: Any = None
     """The stream that `T.rng_init` started in this block."""
 
@@ -115,6 +117,8 @@ class Builder:
         """Of each open `T.attr` that has one."""
         self.pass_configs: dict[str, Any] = {}
         """What the program itself asks of the compiler."""
+        self.skippable = 0
+        """How many operands are open that a lane may skip, as the right side of an `and`."""
         self.calls = 0
         self.traced = 0
         """How many Python statements have started."""

@@ -45,8 +45,11 @@ def only_if(*conditions: Any) -> Iterator[None]:
 
 def _operand_in_block(thunk: Thunk) -> tuple[Any, Block]:
     """An operand that may be skipped, and the statements that it needs. Its loads are not tied to a moment."""
-    with in_function("a condition").block(Kind.BRANCH, same_moment=True) as block:
+    builder = in_function("a condition")
+    with builder.block(Kind.BRANCH, same_moment=True) as block:
+        builder.skippable += 1
         result = thunk()
+        builder.skippable -= 1
         if isinstance(result, Lanes):
             result = Vector(map(_untied, result.lanes()))
         elif isinstance(result, Value):

@@ -7,6 +7,7 @@ from tl_core.ir import ops
 from tl_core.ir.dtypes import TF32
 from tl_core.ir.nodes import Scope
 from tl_core.language import scalars
+from tl_core.language.annotations import arguments_in
 from tl_core.language.builder import fault, in_block, in_kernel
 from tl_core.language.integers import Size, is_one, same_size, unravel, within
 from tl_core.language.loops import every_element
@@ -119,7 +120,8 @@ def copy(
     prefer_instruction: Any = None,
 ) -> None:
     """Copies a tile, converting its dtype. One side may be just the first element."""
-    attrs = {"disable_tma": True} if disable_tma or (annotations or {}).get("disable_tma") else {}
+    (disable_tma,) = arguments_in(annotations, "T.copy", disable_tma=disable_tma)
+    attrs = {"disable_tma": True} if disable_tma else {}
     emit_copy("T.copy", src, dst, (), **attrs)
 
 
@@ -172,6 +174,7 @@ def im2col(
     if image.ndim != 4 or patches.ndim != 2:
         raise fault(f"T.im2col needs an image of 4 axes and a tile of 2, not {image!r} and {patches!r}")
     in_block("T.im2col")
+    arguments_in(annotations, "T.im2col")
     kernel, stride, dilation = (static_int(n, "the kernel, stride and dilation", 1) for n in (kernel, stride, dilation))
     nhw_step, c_step, pad = (index(n, "a block or the padding of T.im2col") for n in (nhw_step, c_step, pad))
     is_guarded = isinstance(image, Buffer) and image.scope() == Scope.GLOBAL  # so its padding reads as 0 anyway

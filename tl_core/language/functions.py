@@ -94,6 +94,7 @@ def finish(tracer: Tracer, name: str, given: Sequence[Any], **more: Any) -> tirx
     position = {id(item): number for number, item in enumerate(everything)}
     attrs = {
         "name": name,
+        "global_symbol": name,  # where TVM's tools, and libraries that know them, look for it
         "out_idx": [position[id(tensor)] for tensor in returned],
         "workspace": [position[id(t)] for t in builder.allocated if not any(t is r for r in returned)],
         "pass_configs": json.dumps(builder.pass_configs) if builder.pass_configs else None,

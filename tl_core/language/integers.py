@@ -97,6 +97,18 @@ def is_negative(position: Size) -> bool:
     return analyzer.const_int_bound(expr).max_value < 0
 
 
+def stays_false(condition: Expr, index: Var) -> bool:
+    """Whether a condition that fails in one step of a loop fails in all later ones, as `k * 64 < start` does."""
+    builder, now = tracing(), _written_out(condition)
+    if builder is None or nodes.find(now, ir.TensorLoad):
+        return False
+    if not all(var in builder.extents or is_symbol(var) for var in nodes.variables(now)):
+        return False
+    kind, later = type(now), nodes.substitute(now, {index: index + 1})
+    sign = 1 if kind in (tirx.LT, tirx.LE) else -1 if kind in (tirx.GT, tirx.GE) else 0
+    return bool(sign) and sym.Analyzer().can_prove((later.a - later.b - (now.a - now.b)) * sign >= 0)
+
+
 def product(sizes: Any) -> Any:
     return reduce(lambda a, b: a * b, sizes, 1)
 

@@ -59,7 +59,7 @@ def nest(
         )
     opened = Kind.PARALLEL if kind == ForKind.PARALLEL else Kind.LOOP if len(bounds) == 1 else Kind.GRID
     with builder.block(opened, count if kind in (ForKind.UNROLLED, ForKind.VECTORIZED) else 1) as block:
-        outer = builder.parallel_indices
+        outer, block.index = builder.parallel_indices, variables[0] if opened is Kind.LOOP else None
         builder.parallel_indices = outer + variables if opened is Kind.PARALLEL else outer
         yield [Value(var) for var in variables]
         builder.parallel_indices = outer

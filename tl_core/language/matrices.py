@@ -6,6 +6,7 @@ from typing import Any
 from tl_core.ir import ops
 from tl_core.ir.dtypes import FLOAT8, TF32, bits, computed_as, is_float
 from tl_core.ir.nodes import Scope
+from tl_core.language.annotations import arguments_in
 from tl_core.language.builder import fault, in_block
 from tl_core.language.copies import copy, scratch, squeezed, staged
 from tl_core.language.integers import is_one
@@ -75,7 +76,7 @@ def gemm(
     mbar: Any = None,
 ) -> None:
     """C += A @ B, or C = A @ B with `clear_accum`."""
-    builder = in_block("T.gemm")
+    builder, (wg_wait,) = in_block("T.gemm"), arguments_in(annotations, "T.gemm", wg_wait=wg_wait)
     if mbar is not None:
         raise fault("mbar is for Blackwell's instructions, which are not supported", "Leave it out: T.gemm waits.")
     a, b, c = _matrix(A, "A"), _matrix(B, "B"), _matrix(C, "C")
@@ -115,7 +116,7 @@ def wgmma_gemm(
     annotations: Any = None,
 ) -> None:
     """`gemm`, left under way until `wait_wgmma`."""
-    gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, wg_wait=-1)
+    gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, wg_wait=-1, annotations=annotations)
 
 
 def wait_wgmma(id: int = 0) -> None:

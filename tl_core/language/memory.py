@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import Any
 
 from tl_core.ir.nodes import Scope
+from tl_core.language.annotations import arguments_in
 from tl_core.language.builder import choice, in_block, in_function, in_kernel
 from tl_core.language.dtypes import dtype_name
 from tl_core.language.parameters import host_size
@@ -24,6 +25,7 @@ _SCOPES = {
 
 def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global", annotations: Any = None) -> Buffer:
     """A buffer in the named scope. Its contents are undefined at first."""
+    arguments_in(annotations, "T.alloc_buffer")
     found = _SCOPES[choice("the scope", scope, _SCOPES)]
     if found == Scope.GLOBAL:
         return alloc_global(shape, dtype)

@@ -25,7 +25,7 @@ _INSTEAD = {
         "WS* ws_op annotate_ws_* WarpSpecializeFrame"
     ),
     "Leave the reducer's layout to the compiler.": "PartialFragment",
-    "Use T.access_ptr, and T.make_tensor for another dtype.": "tvm_access_ptr type_annotation handle_add_byte_offset",
+    "Use T.access_ptr, and T.make_tensor for another dtype.": "handle_add_byte_offset",
     "Copy the tensor to the GPU, and pass that.": "annotate_host_mapped_buffers",
     "Put the source in T.Kernel's prelude, and use T.call_extern.": "CUDASourceCodeKernel call_kernel call_llvm_*",
     "The dtypes of 8 bits and fewer are float8_e4m3fn, float8_e5m2, float8_e8m0fnu, their fnuz forms, int4, uint4 "

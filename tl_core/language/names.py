@@ -6,17 +6,18 @@ meaning afterwards, and reading such a name is an error rather than a guess.
 
 import ast
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from tvm.ir import Span
+from tvm.ir import Expr, Span
 
 from tl_core.errors import CompileError
-from tl_core.language.builder import Block, fault, in_function
+from tl_core.language.builder import Block, Kind, fault, in_function
 from tl_core.language.expressions import HELPERS
+from tl_core.language.integers import stays_false
 from tl_core.language.state import places, same
 from tl_core.language.tiles import Tile, Variable
 from tl_core.language.values import Lanes, Value
@@ -144,6 +145,22 @@ class Names(dict[str, Any]):
 
     def read_counts(self) -> dict[str, int]:
         return {name: binding.reads for name, binding in self.bindings.items()}
+
+    def forget_early_reads(
+        self, condition: Expr, before: Bindings, arms: Sequence[Bindings], reads: Sequence[Mapping[str, int]]
+    ) -> None:
+        """After an `if` whose first arm runs only in a loop's first steps: it never sees what the other arm binds.
+
+        `reads` has the counts from before the `if`, and from after its first arm.
+        """
+        *outer, loop = in_function("an `if`").blocks
+        for name, old in before.items():
+            early = reads[1][name] - reads[0][name]
+            if early and arms[0][name] is old and arms[1][name] is not old and loop.index is not None:
+                between = outer[outer.index(old.block) + 1 :] if old.block in outer else None
+                runs_once = between is not None and all(block.kind in (Kind.KERNEL, Kind.BRANCH) for block in between)
+                if runs_once and stays_false(condition, loop.index):
+                    old.reads -= early
 
     def leave_loop(self, before: Bindings, reads: dict[str, int]) -> None:
         """Leave a device loop, whose later steps would not see what an earlier one bound."""

@@ -12,7 +12,7 @@ from tl_core.ir.dtypes import itemsize, stored_as
 from tl_core.ir.nodes import Scope
 from tl_core.language.builder import choice, fault, in_function, in_kernel
 from tl_core.language.dtypes import DType
-from tl_core.language.integers import Size, ravel, unravel
+from tl_core.language.integers import Size, product, ravel, unravel
 from tl_core.language.parameters import PointerParameter, Tensor, element_dtype
 from tl_core.language.tiles import Buffer, Element, Slice, Tile, Variable, sizes
 from tl_core.language.values import Value, as_value, convert, index, named, static_int, to_ir
@@ -71,6 +71,15 @@ def access_ptr(
     kept = len(start.indices) - static_int(ignore_last_ndim, "ignore_last_ndim", 0, len(start.indices))
     indices = [*start.indices[:kept], *[0] * (len(start.indices) - kept)]
     return Pointer(start.tile, indices, _ACCESS[choice("the access type", mode, _ACCESS)]) + offset
+
+
+def tvm_access_ptr(ptype: Any, data: Any, offset: Any, extent: Any, rw_mask: Any) -> Pointer:
+    """The address `offset` elements of the dtype `ptype` into the memory at `data`."""
+    start, dtype = access_ptr(data, rw_mask), str(DType(getattr(ptype, "dtype", ptype)))
+    if dtype == start.tile.type:
+        return start + offset
+    count = recounted(product(start.tile.shape), start.tile.type, dtype)
+    return access_ptr(make_tensor(start, [count], dtype), rw_mask) + offset
 
 
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Any:

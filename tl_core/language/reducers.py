@@ -6,6 +6,7 @@ from typing import Any
 from tl_core.ir import ops
 from tl_core.ir.dtypes import is_float
 from tl_core.ir.nodes import Scope
+from tl_core.language.annotations import arguments_in
 from tl_core.language.atomics import update
 from tl_core.language.builder import choice, fault, in_block, in_kernel
 from tl_core.language.copies import copy, fill, squeezed
@@ -80,6 +81,7 @@ def reducer_update(target: Any, value: Any) -> None:
 def finalize_reducer(reducer: Any, dst: Any = None, batch: int = 1, annotations: Any = None) -> None:
     """Makes the updates visible in the reducer, and copies it to `dst` if there is one."""
     builder, found = in_block("T.finalize_reducer"), _reducer(reducer, "T.finalize_reducer")
+    arguments_in(annotations, "T.finalize_reducer")
     builder.emit(ops.FINALIZE_REDUCER.stmt(found.as_region(), span=builder.span))
     found.finalized = True
     if dst is not None:

@@ -11,6 +11,7 @@ from tl_core.ir import ops
 from tl_core.ir.dtypes import bits, finite_range, is_float
 from tl_core.ir.nodes import Scope
 from tl_core.language import scalars
+from tl_core.language.annotations import arguments_in
 from tl_core.language.builder import choice, fault, in_block, in_kernel
 from tl_core.language.copies import copy, is_local, matched, scratch, squeezed, staged
 from tl_core.language.integers import is_one
@@ -128,7 +129,7 @@ def reduce(
         )
     if op in ("and", "or", "xor") and (is_float(source.type) or is_float(result.type)):
         raise fault(f"{what} needs integers, not {source.type} and {result.type}")
-    keeps_nan = nan_propagate or (annotations or {}).get("nan_propagate")
+    (keeps_nan,) = arguments_in(annotations, what, nan_propagate=nan_propagate)
     if keeps_nan and op in ("max", "min", "absmax") and is_float(result.type):
         op = f"nan_{op}"
     if _check_scopes(what, source, result):

@@ -263,13 +263,15 @@ class Tracer:
         if not isinstance(test, Value):
             return self._body(node.body if test else node.orelse)
         builder, condition, before = in_kernel("an `if` on a run-time value"), test.expr, self.names.bindings
-        arms, outcomes = [], []
+        arms, outcomes, reads = [], [], [self.names.read_counts()]
         for body in (node.body, node.orelse):
             self.names.bindings = dict(before)
             with self.names.unchanged_state("a device `if`", node), builder.block(Kind.BRANCH) as block:
                 self._body(body)
             arms.append(block.body())
             outcomes.append(self.names.bindings)
+            reads.append({name: binding.reads for name, binding in before.items()})
+        self.names.forget_early_reads(condition, before, outcomes, reads)
         self.names.merge("the device `if`", before, *outcomes)
         builder.emit(tirx.IfThenElse(condition, arms[0], arms[1] if nodes.statements(arms[1]) else None, builder.span))
         return None

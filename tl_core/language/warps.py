@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tvm.ir import TensorLoad
 from tvm.tirx import ForKind
 
-from tl_core.ir import ops
+from tl_core.ir import nodes, ops
 from tl_core.ir.dtypes import bits
 from tl_core.ir.nodes import Scope
 from tl_core.language.builder import fault, in_block
@@ -29,11 +30,28 @@ def _width(given: Any) -> int:
     return width
 
 
-def _shuffle(mode: str, value: Any, lane: Any, width: Any) -> Value:
+def _leaves_lanes_out(mask: Any) -> bool:
+    return mask is not None and constant(mask) not in (-1, 2**32 - 1, 2**64 - 1)
+
+
+def _attendance(mask: Any) -> dict[str, bool]:
+    """The attribute of an op that only some lanes may reach."""
+    return {"partial": True} if in_block("a warp's op").skippable or _leaves_lanes_out(mask) else {}
+
+
+def _may_stray(value: Value) -> bool:
+    return any(nodes.static(at) is None for load in nodes.find(value.expr, TensorLoad) for at in load.indices)
+
+
+def _shuffle(mode: str, value: Any, lane: Any, width: Any, mask: Any) -> Value:
     builder, item, count = in_block("a shuffle"), as_value(value), _width(width)
     other = convert(integer(lane, "a lane"), "int32")
     other = other & (count - 1) if mode == "index" else other
-    call = ops.SHUFFLE(item.expr, other.expr, dtype=item.type, span=builder.span, mode=mode, width=count)
+    if attrs := _attendance(mask):  # the lanes that stay away must load nothing
+        item, other = (
+            Value(builder.bind("operand", each.expr)) if _may_stray(each) else each for each in (item, other)
+        )
+    call = ops.SHUFFLE(item.expr, other.expr, dtype=item.type, span=builder.span, mode=mode, width=count, **attrs)
     return Value(builder.bind(builder.take_name("shuffled"), call))
 
 
@@ -41,12 +59,12 @@ def shfl_sync(value: Any, srcLane: Any, width: int = LANES, mask: Any = None) ->
     """`value` as lane `srcLane` of this group of `width` lanes has it."""
     if isinstance(value, int) and value in (2**32 - 1, 2**64 - 1) and isinstance(srcLane, Value):
         raise fault("T.shfl_sync takes the value first, and this looks like a mask", "Write T.shfl_sync(value, lane).")
-    return _shuffle("index", value, srcLane, width)
+    return _shuffle("index", value, srcLane, width, mask)
 
 
 def _relative(mode: str) -> Callable[..., Value]:
     def function(value: Any, delta: Any, width: int = LANES, mask: Any = None) -> Value:
-        return _shuffle(mode, value, delta, width)
+        return _shuffle(mode, value, delta, width, mask)
 
     function.__name__ = function.__qualname__ = f"shfl_{mode}"
     return function
@@ -57,7 +75,7 @@ shfl_xor, shfl_up, shfl_down = map(_relative, ("xor", "up", "down"))
 
 def _tvm_shuffle(mode: str) -> Callable[..., Value]:
     def function(mask: Any, value: Any, offset: Any, width: int = LANES, warp_size: int = LANES) -> Value:
-        return _shuffle(mode, value, offset, width)
+        return _shuffle(mode, value, offset, width, mask)
 
     return function
 
@@ -65,13 +83,13 @@ def _tvm_shuffle(mode: str) -> Callable[..., Value]:
 tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down = map(_tvm_shuffle, ("index", "up", "down"))
 
 
-def _vote(mode: str, predicate: Any, mask: Any) -> Value:
+def _vote(mode: str, predicate: Any, mask: Any, **attrs: bool) -> Value:
     builder, test = in_block("a vote"), truth(predicate)
-    if mask is not None and constant(mask) not in (-1, 2**32 - 1, 2**64 - 1):
+    if _leaves_lanes_out(mask):
         member = (as_value(mask) >> get_lane_idx() & 1) != 0
         test = select(member, test, mode == "all")
     dtype = "uint64" if mode == "ballot" else "bool"
-    call = ops.VOTE(to_ir(test), dtype=dtype, span=builder.span, mode=mode, width=LANES)
+    call = ops.VOTE(to_ir(test), dtype=dtype, span=builder.span, mode=mode, width=LANES, **attrs | _attendance(mask))
     return Value(builder.bind(builder.take_name("vote"), call))
 
 
@@ -127,7 +145,7 @@ def shuffle_elect(thread_extent: int) -> Value:
 
 def sync_warp(mask: Any = None) -> None:
     builder = in_block("T.sync_warp")
-    builder.emit(ops.SYNC_WARP.stmt(span=builder.span))
+    builder.emit(ops.SYNC_WARP.stmt(span=builder.span, **_attendance(mask)))
 
 
 def match_any_sync(value: Any, mask: Any = None) -> Value:
@@ -138,7 +156,7 @@ def match_any_sync(value: Any, mask: Any = None) -> Value:
     alike = convert(ballot_sync(True, mask), "uint32")
     for bit in range(bits(item.type)):
         mine = named(word >> bit & 1 != 0, "bit")
-        ones = convert(ballot_sync(mine), "uint32")
+        ones = convert(ballot_sync(mine, mask), "uint32")
         alike = named(alike & select(mine, ones, ~ones), "alike")
     return alike
 
@@ -150,8 +168,8 @@ def match_all_sync(value: Any, mask: Any = None) -> Value:
 
 
 def activemask() -> Value:
-    """A uint64 with a bit for each lane of the warp, all of which must get here."""
-    return ballot_sync(True)
+    """A uint64 with a bit for each lane of the warp that gets here."""
+    return _vote("ballot", True, None, partial=True)
 
 
 def _matrix_move(what: str, trans: Any, num: Any, shared: Any, stores: bool) -> tuple[Tile, Callable[[], None]]:

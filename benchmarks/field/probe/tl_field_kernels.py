@@ -3,10 +3,11 @@
 import functools
 import json
 import os
+import sys
 import time
+import traceback
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,9 +71,11 @@ class Kernels:
     def replay(self) -> list[dict[str, Any]]:
         rows = []
         for call in filter(None, self.calls.values() if len(self.calls) <= MOST_KERNELS else ()):
-            with suppress(RuntimeError):  # such as no memory left: the test's outcome stands without a time
+            try:
                 facts = {"kernel": str(call.kernel.prim_func.attrs["global_symbol"]), "shapes": call.shapes}
                 rows.append(facts | self.facts.get(call.kernel, {}) | {"us": _least_us(call)})
+            except Exception:  # such as no memory left: the test's outcome stands without a time
+                traceback.print_exc(file=sys.__stderr__)
         return rows
 
     def require_a_working_gpu(self) -> None:

@@ -39,7 +39,7 @@ def counted(code: Expressions, call: Call, at: int, arrivals: Sequence[int]) -> 
             if not 0 <= which < len(arrivals):
                 raise ExecutionError(f"{element.source.name} has {len(arrivals)} barriers, so none numbered {which}")
             if parity is None:
-                _arrive(lanes, barrier, int(threads.sum()), arrivals[which])
+                _arrive(lanes, barrier, 1 if "once" in call.attrs else int(threads.sum()), arrivals[which])
                 continue
             waits = threads & (parity(lanes) % 2 == barrier.phase % 2)
             if waits.any():

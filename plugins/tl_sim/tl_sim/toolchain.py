@@ -82,7 +82,7 @@ class Library:
             image = _compile(*_LIBRARY_FLAGS, "-I", NATIVE, *parts, *_STDIN, f"-Wl,-soname,tl-sim-{key}.so")
             disk_cache.write(key, image)
         # A file in memory outlives any clearing of the cache, and leaves nothing behind.
-        self._descriptor = os.memfd_create("tl-sim")
+        self._descriptor = ctypes.CDLL(None).memfd_create(b"tl-sim", 1)  # closed on exec; conda's `os` lacks it
         Path(self._file).write_bytes(image)
         self.launch = ctypes.CDLL(self._file).tl_sim_launch
         self.launch.restype = ctypes.c_bool

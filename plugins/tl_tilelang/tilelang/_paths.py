@@ -62,7 +62,7 @@ PATHS = {
     "rocm.language": Path((_LANGUAGE,)),
     "rocm.target": Path((_DEVICES,)),
     "tileop": Path((_LANGUAGE,)),
-    "tools": Path(advice="Use `tlc layouts` to draw layouts, and kernel.explain() to see what a program became."),
+    "tools": Path(("tilelang._analyzer",), "Use `tlc layouts` to draw layouts, and kernel.explain() for the rest."),
     "transform": Path(("tilelang._engine", "tl_core"), "tl-core has passes of its own. See its pages on plugins."),
     "utils": Path(("tl_core.utils.tensor", _DEVICES, "tilelang._utilities")),
     "webgpu": Path(advice=_OTHER_HARDWARE),

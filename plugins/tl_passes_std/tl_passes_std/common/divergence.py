@@ -34,6 +34,7 @@ from tl_core.ir.nodes import (
     substitute,
     when,
 )
+from tl_core.ir.op import attrs_of
 from tl_passes_std.analysis.uniformity import Uniformity, is_exit
 from tl_passes_std.common.tree import Cell, allocate, bodies, defined_in, map_bodies, walk
 
@@ -49,6 +50,15 @@ def converge(
     the branch is known to get some thread.
     """
     return sequence(_Converger(is_collective, agreement).parting(stmt, const(True, "bool"), both_taken))
+
+
+def _abstaining(stmt: Stmt, active: Expr) -> Stmt:
+    """In a vote, the threads that are not running change nothing."""
+    if not isinstance(stmt, tirx.Bind) or (vote := ops.VOTE.match(stmt.value)) is None:
+        return stmt
+    (condition,), attrs = vote.args, attrs_of(vote)
+    counted = tirx.Or(tirx.Not(active), condition) if attrs["mode"] == "all" else tirx.And(active, condition)
+    return tirx.Bind(stmt.var, ops.VOTE(counted, dtype=dtype_of(vote), span=vote.span, **attrs), stmt.span)
 
 
 class _Converger:
@@ -114,7 +124,7 @@ class _Converger:
                 out.append(stmt)
             elif self.is_collective(stmt):
                 flush()
-                out.append(self._with_shared_values(stmt, active))
+                out.append(self._with_shared_values(_abstaining(stmt, active), active))
             elif taken and self._is_followed(stmt, collective):
                 flush()
                 out.append(stmt if is_exit(stmt) else map_bodies(stmt, lambda b: self._guarded(b, active, True)))

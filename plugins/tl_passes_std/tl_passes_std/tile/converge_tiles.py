@@ -7,6 +7,7 @@ Copies and fills of a thread's own arrays are that thread's work, and become pla
 
 from dataclasses import replace
 
+from tvm import tirx
 from tvm.ir import Call, TensorRegion
 from tvm.tirx import PrimFunc, Stmt
 
@@ -15,7 +16,7 @@ from tl_core.errors import CompileError
 from tl_core.ir import ops
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import Scope, scope_of, sequence
+from tl_core.ir.nodes import Scope, expr, scope_of, sequence, when
 from tl_core.ir.op import op_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.linear import mentions
@@ -25,6 +26,7 @@ from tl_passes_std.common.elementwise import per_thread
 from tl_passes_std.common.marks import HAND_SCHEDULING, SYNC_BLOCK, Team
 from tl_passes_std.common.tree import Parallel, bodies, is_parallel, map_statements, map_teamwise, walk
 from tl_passes_std.tile.block_barriers import with_block_barriers
+from tl_passes_std.tile.partial_warps import with_whole_warps
 from tl_passes_std.tile.teams import holds_collective, is_collective, takers, with_teams
 
 
@@ -36,6 +38,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     elif effects_of(launch.body).ops & HAND_SCHEDULING:
         launch = replace(launch, body=with_teams(launch, ctx.target.lanes))
     used = effects_of(launch.body).ops
+    if ops.BARRIER_ARRIVE in used:
+        launch = replace(launch, body=map_teamwise(launch, _by_the_leader))
     agreement = Uniformity(launch, lockstep=True)
     for stmt, around in walk(launch.body):
         _check_supported(stmt, ctx.target)
@@ -55,7 +59,14 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         return converge(stmt, is_collective, agreement, bool(both_taken))
 
     settings = {**launch.settings, "cooperative": True} if ops.SYNC_GRID in used else launch.settings
-    return launch.into(func, body=map_teamwise(launch, change), settings=settings)
+    launch = replace(launch, body=map_teamwise(launch, change), settings=settings)
+    return with_whole_warps(launch).into(func)
+
+
+def _by_the_leader(stmt: Stmt, team: Team) -> Stmt | None:
+    if (arrival := ops.BARRIER_ARRIVE.match(stmt)) is None or "once" not in arrival.attrs:
+        return None
+    return when(tirx.EQ(team.thread, expr(0)), ops.BARRIER_ARRIVE.stmt(*arrival.args, span=stmt.span), stmt.span)
 
 
 def _check_supported(stmt: Stmt, target: Target) -> None:

@@ -1,0 +1,19 @@
+"""`tilelang.tools.Analyzer`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tl_core.profiler.work import work_of
+
+
+@dataclass(frozen=True)
+class AnalysisResult:
+    total_flops: int
+    total_global_bytes: int
+
+
+class Analyzer:
+    @staticmethod
+    def analysis(fn: Any, device: Any = None) -> AnalysisResult:
+        """The counts hold on any device. To learn a time, measure it with the kernel's profiler."""
+        return AnalysisResult(*work_of(fn))
