@@ -123,9 +123,15 @@ for i in range(4):
         count = 1  # read and rebound
 
 nested = ([],)
-for i in T.serial(4):
+for i in T.serial(4):  # `nested` is Python's own state, which a device loop cannot change
     nested[0].append(i + 1)
-I[0] = nested[0][0]  # `i` is used outside the block that made it
+
+memo = ({},)
+for i in T.serial(4):
+    memo[0].setdefault("next", i + 1)
+I[0] = memo[0]["next"]  # `i` is used outside the block that made it
+
+I[0] = {0: 1}.get(tx, 2)  # Python needs a key here
 
 tiles = []
 for i in range(4):  # `tiles` is a Python list, which a device loop cannot change[\s\S]*list\(range

@@ -183,6 +183,7 @@ def test_the_toolchains_take_every_mode(target):
     functions += [lambda x, mode=mode: T.ieee_fmaf(x, x, T.ieee_fdiv(3, x, mode), mode) for mode in modes]
     functions += [lambda x: T.cast(T.ieee_fsqrt(T.float64(x), "ru"), "float32", round="rz")]
     functions += [lambda x: T.cast(x, "bfloat16", round="rs", rbits=7)]
+    functions += [lambda x: T.ieee_fmaf(T.float16(x), T.float16(x), T.float16(x), "rz")]
     assembly = tl_core.compile(mapping(functions, "float32", np.ones(32, "float32")), target=target).get_assembly()
     wanted = ["cvt.rz.f16.f32", "fma.rm.f32", "sqrt.rp.f64"] if target.startswith("cuda") else ["v_frexp_mant_f64"]
     assert all(instruction in assembly for instruction in wanted)

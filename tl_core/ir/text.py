@@ -115,7 +115,7 @@ class _Writer:
 
     def function(self, func: PrimFunc) -> None:
         attrs = dict(func.attrs.items()) if func.attrs is not None else {}
-        name = attrs.pop("name", "kernel")
+        name, _ = attrs.pop("name", "kernel"), attrs.pop("global_symbol", None)
         for param in func.params:
             self.define(param)
         params = ", ".join(f"{self.names[param]}: {self.type_of(param)}" for param in func.params)

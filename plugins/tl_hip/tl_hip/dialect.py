@@ -40,7 +40,7 @@ TL_MATH1(log1p) TL_MATH1(sin) TL_MATH1(cos) TL_MATH1(tan) TL_MATH1(asin) TL_MATH
 TL_MATH1(cosh) TL_MATH1(tanh) TL_MATH1(asinh) TL_MATH1(acosh) TL_MATH1(atanh) TL_MATH1(erf) TL_MATH1(rsqrt)
 TL_MATH2(pow) TL_MATH2(atan2) TL_MATH2(fmod) TL_MATH2(hypot) TL_MATH2(nextafter)
 TL_NATIVE(fabs) TL_NATIVE(fmin) TL_NATIVE(fmax) TL_NATIVE(fma) TL_NATIVE(sqrt) TL_NATIVE(copysign) TL_NATIVE(floor)
-TL_NATIVE(ceil) TL_NATIVE(trunc) TL_NATIVE(round) TL_NATIVE(rint)
+TL_NATIVE(ceil) TL_NATIVE(trunc) TL_NATIVE(round) TL_NATIVE(rint) TL_NATIVE(frexp) TL_NATIVE(ldexp)
 #endif
 """
 

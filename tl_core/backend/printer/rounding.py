@@ -90,12 +90,12 @@ if (a - a != 0 || b - b != 0 || c - c != 0 || d != d) return 0;
 if (d - d != 0) return d > 0 ? -1 : 1;
 if (a == 0 || b == 0) return (c > d) - (c < d);
 i32 ea, eb, ec;
-a = __builtin_frexp(a, &ea), b = __builtin_frexp(b, &eb), __builtin_frexp(c, &ec);
+a = frexp(a, &ea), b = frexp(b, &eb), frexp(c, &ec);
 const i32 e = ea + eb;
 if (c != 0 && ec - e > 200) return c != d ? (c > d) - (c < d) : a * b > 0 ? 1 : -1;
-c = c != 0 && e - ec > 200 ? copysign(0x1p-200, c) : __builtin_ldexp(c, -e);
+c = c != 0 && e - ec > 200 ? copysign(0x1p-200, c) : ldexp(c, -e);
 const f64 high = a * b;
-f64 parts[4] = {fma(a, b, -high), high, c, -__builtin_ldexp(d, -e)};
+f64 parts[4] = {fma(a, b, -high), high, c, -ldexp(d, -e)};
 for (i32 next = 2; next < 4; ++next) {
   for (i32 at = 0; at < next; ++at) {
     const f64 x = parts[next], y = parts[at], sum = x + y, moved = sum - x;

@@ -34,6 +34,8 @@ TL_UNARY(acosh) TL_UNARY(atanh) TL_UNARY(erf) TL_UNARY(erfc) TL_UNARY(floor) TL_
 TL_UNARY(round) TL_UNARY(rint) TL_UNARY(nearbyint)
 TL_BINARY(pow) TL_BINARY(atan2) TL_BINARY(fmod) TL_BINARY(hypot) TL_BINARY(copysign) TL_BINARY(nextafter)
 TL_BINARY(fmax) TL_BINARY(fmin)
+float ldexpf(float, int), frexpf(float, int*);
+double ldexp(double, int), frexp(double, int*);
 float fmaf(float, float, float);
 double fma(double, double, double);
 int printf(const char*, ...);

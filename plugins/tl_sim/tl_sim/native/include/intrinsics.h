@@ -71,8 +71,6 @@ template <class T, class E, class V> T atomicCAS(T* at, E expected, V value) {
 extern "C" {
 void* memcpy(void*, const void*, decltype(sizeof 0));
 void* memset(void*, int, decltype(sizeof 0));
-float ldexpf(float, int), frexpf(float, int*);
-double ldexp(double, int), frexp(double, int*);
 }
 template <class A, class B> auto min(A a, B b) { return b < a || a != a ? b : a; }
 template <class A, class B> auto max(A a, B b) { return b > a || a != a ? b : a; }
