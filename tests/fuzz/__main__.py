@@ -11,8 +11,8 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from random import Random
 
-from tests.fuzz.checking import FAST_PATHS, TOO_LARGE, Outcome, check_case, has_barriers
-from tests.fuzz.programs import generate
+from tests.fuzz import meanings, programs
+from tests.fuzz.checking import FAST_PATHS, TOO_LARGE, UNTRACEABLE, Outcome, check_case, has_barriers
 from tests.fuzz.shrinking import shrink
 from tests.fuzz.workers import Workers
 
@@ -26,6 +26,7 @@ def parse():
     parser.add_argument("--count", type=int, default=5000, help="how many programs")
     parser.add_argument("--targets", default=SIMULATORS, help="the targets, which take turns")
     parser.add_argument("--each", action="store_true", help="run every program on every target")
+    parser.add_argument("--meanings", action="store_true", help="only programs that bring their own answers")
     parser.add_argument("--seed", type=int, default=0, help="the number of the first program")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no program after this long")
@@ -44,6 +45,7 @@ def cases(args):
     numbers = [] if args.files else range(args.seed, args.seed + args.count)
     for number in itertools.takewhile(lambda _: time.monotonic() < end, numbers):
         chosen = every if args.each else [targets[number % len(targets)]]
+        generate = meanings.generate if args.meanings or number % 3 == 0 else programs.generate
         yield f"program_{number}", generate(Random(number), barriers=all(map(has_barriers, chosen))), chosen
 
 
@@ -94,6 +96,7 @@ def main():
     print(f"\n{runs.total()} runs in {time.monotonic() - start:.0f} s: {where}")
     for name in FAST_PATHS:
         print(f"{reached[name]:6} {name}")
+    print(f"{reached[UNTRACEABLE]} refused as Python that a trace cannot follow")
     print(f"{reached[TOO_LARGE]} refused for lack of shared memory, {failures.total()} failed")
     for kind, count in failures.most_common():
         print(f"{count:6} {kind}")

@@ -1,4 +1,4 @@
-"""Runs one program on a target and on the interpreter, and compares all that they could have written."""
+"""Runs one program on a target and by an oracle, and compares all that the two could have written."""
 
 import functools
 import hashlib
@@ -50,7 +50,7 @@ FAST_PATHS = {
 }
 """What to look for in the lines of `explain()` and the names of the ops in use."""
 
-TOO_LARGE = "too large"
+TOO_LARGE, UNTRACEABLE = "too large", "untraceable"
 
 
 @dataclass
@@ -106,6 +106,12 @@ def _results(module, target):
     return {position: value for position, value in enumerate(values) if isinstance(value, np.ndarray)}
 
 
+def _expected(module):
+    values = module["arguments"]()
+    module["expected"](*values)
+    return dict(enumerate(values))
+
+
 def _mismatch(module, got, wanted):
     for position, view in wanted.items():
         a, b = (surroundings(side).astype("float64") for side in (got[position], view))
@@ -133,8 +139,13 @@ def check(text, targets, counting=False):
     """An outcome for each target."""
     try:
         module = load(text)
-        wanted = _results(module, "cpu")
+        wanted = _expected(module) if "expected" in module else _results(module, "cpu")
+        if "expected" in module and "needs_source" not in module:
+            if problem := _mismatch(module, _results(module, "cpu"), wanted):
+                return [Outcome(problem, "mismatch on cpu")] * len(targets)
     except Exception as error:
+        if isinstance(error, tl_core.CompileError) and "may_refuse = True" in text:
+            return [Outcome(reached={UNTRACEABLE})] * len(targets)
         return [_raised("on cpu", error)] * len(targets)
     return [_check_on(module, target, wanted, listener() if counting else _Listener()) for target in targets]
 
@@ -145,6 +156,8 @@ def check_case(case):
 
 
 def _check_on(module, target, wanted, heard):
+    if target == "cpu" and "needs_source" in module:
+        return Outcome()
     heard.lines = []
     try:
         problem = _mismatch(module, _results(module, target), wanted)

@@ -98,7 +98,7 @@ def _branched(test: Value, pairs: list[tuple[Value, Value]], blocks: tuple[Block
 
 
 def logical(is_and: bool, left: Any, *rest: Thunk) -> Any:
-    """`and` or `or`. Once a device value takes part, the result is a bool."""
+    """`and` or `or` in a condition. Once a device value takes part, the result is a bool."""
     if not rest:
         return left
     test = truth(left)
@@ -109,6 +109,11 @@ def logical(is_and: bool, left: Any, *rest: Thunk) -> Any:
         return truth(logical(is_and, rest[0](), *rest[1:]))
 
     result = choose(test, right, lambda: False) if is_and else choose(test, lambda: True, right)
+    return _as_logical(is_and, test, result)
+
+
+def _as_logical(is_and: bool, test: Value, result: Value) -> Any:
+    """A choice between bools, as the node that the passes can reason about."""
     call = ops.IF_THEN_ELSE.match(result.expr)
     if call is None:
         return result
@@ -117,6 +122,19 @@ def logical(is_and: bool, left: Any, *rest: Thunk) -> Any:
     if known is not None:
         return test if known == is_and else not is_and
     return derived((tirx.And if is_and else tirx.Or)(first, second), result)
+
+
+def either(is_and: bool, left: Any, *rest: Thunk) -> Any:
+    """`and` or `or`, outside a condition. As in Python, the result is one of the operands."""
+    if not rest:
+        return left
+    test = truth(left)
+    if not isinstance(test, Value):
+        return either(is_and, rest[0](), *rest[1:]) if test == is_and else left
+    is_bool = isinstance(left, Value) and left.type == "bool"
+    sides = [lambda: either(is_and, rest[0](), *rest[1:]), lambda: not is_and if is_bool else left]
+    result = choose(test, *(sides if is_and else sides[::-1]))
+    return _as_logical(is_and, test, result) if is_bool and result.type == "bool" else result
 
 
 def compare(left: Any, *links: tuple[str, Thunk]) -> Any:

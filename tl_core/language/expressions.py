@@ -5,6 +5,7 @@ expressions cannot be overloaded, so they become calls into `control`.
 """
 
 import ast
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -40,6 +41,7 @@ def _extreme(on_host: Any, on_device: Any) -> Any:
 HELPERS = {
     "tl.choose": control.choose,
     "tl.logical": control.logical,
+    "tl.either": control.either,
     "tl.not": values.logical_not,
     "tl.compare": control.compare,
     "tl.call_lazily": control.call_lazily,
@@ -73,15 +75,26 @@ def _copied(node: Any) -> Any:
 
 
 class _Rewriter(ast.NodeTransformer):
+    def condition(self, node: ast.expr) -> ast.expr:
+        """An expression of which only the truth counts."""
+        return self._joined("tl.logical", node, self.condition) if isinstance(node, ast.BoolOp) else self.visit(node)
+
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
-        first, *rest = map(self.visit, node.values)
-        return _call("tl.logical", ast.Constant(isinstance(node.op, ast.And)), first, *map(_later, rest))
+        return self._joined("tl.either", node, self.visit)
+
+    def _joined(self, helper: str, node: ast.BoolOp, visit: Callable[[ast.expr], ast.expr]) -> ast.expr:
+        first, *rest = map(visit, node.values)
+        return _call(helper, ast.Constant(isinstance(node.op, ast.And)), first, *map(_later, rest))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
-        return _call("tl.choose", self.visit(node.test), _later(self.visit(node.body)), _later(self.visit(node.orelse)))
+        return _call(
+            "tl.choose", self.condition(node.test), _later(self.visit(node.body)), _later(self.visit(node.orelse))
+        )
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        return _call("tl.not", self.visit(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)
+        return (
+            _call("tl.not", self.condition(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)
+        )
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if len(node.ops) == 1 and not isinstance(node.ops[0], ast.In | ast.NotIn):
@@ -93,6 +106,8 @@ class _Rewriter(ast.NodeTransformer):
         return _call("tl.compare", self.visit(node.left), *links)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        if _calls_select(node) and node.args and isinstance(node.args[0], ast.BoolOp):
+            node.args[0] = self.condition(node.args[0])
         self.generic_visit(node)
         if _calls_select(node) and len(node.args) == 3 and not node.keywords:
             if not any(isinstance(argument, ast.Starred) for argument in node.args):
@@ -108,13 +123,14 @@ class _Rewriter(ast.NodeTransformer):
 _REWRITTEN = (ast.BoolOp, ast.IfExp, ast.Not, ast.Compare, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
 
-def compiled(node: ast.expr, file: str) -> CodeType:
+def compiled(node: ast.expr, file: str, is_condition: bool = False) -> CodeType:
     """The code for an expression. It is kept on the node, since a program is built many times."""
     kept = vars(node).setdefault("_compiled", {})
     if file not in kept:
         tree = node
         if any(isinstance(part, _REWRITTEN) or _calls_select(part) for part in ast.walk(node)):
-            tree = ast.copy_location(_Rewriter().visit(_copied(node)), node)
+            rewrite = _Rewriter().condition if is_condition else _Rewriter().visit
+            tree = ast.copy_location(rewrite(_copied(node)), node)
             ast.fix_missing_locations(tree)
         kept[file] = compile(ast.Expression(tree), file, "eval", dont_inherit=True)
     return kept[file]

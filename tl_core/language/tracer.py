@@ -72,6 +72,9 @@ class Tracer:
     def evaluate(self, node: ast.expr) -> Any:
         return eval(compiled(node, self.file), self.names)
 
+    def _test(self, node: ast.expr) -> Any:
+        return truth(eval(compiled(node, self.file, is_condition=True), self.names))
+
     def _body(self, body: Sequence[ast.stmt]) -> Exit | None:
         for node in body:
             span = span_at(self.file, node.lineno)
@@ -121,7 +124,7 @@ class Tracer:
     _Import = _ImportFrom = _FunctionDef
 
     def _Assert(self, node: ast.Assert) -> None:
-        test = truth(self.evaluate(node.test))
+        test = self._test(node.test)
         if test is not True:
             message = ast.unparse(node.test) if node.msg is None else str(self.evaluate(node.msg))
             if test is False:
@@ -259,7 +262,7 @@ class Tracer:
             )
 
     def _If(self, node: ast.If) -> Exit | None:
-        test = truth(self.evaluate(node.test))
+        test = self._test(node.test)
         if not isinstance(test, Value):
             return self._body(node.body if test else node.orelse)
         builder, condition, before = in_kernel("an `if` on a run-time value"), test.expr, self.names.bindings
@@ -324,7 +327,7 @@ class Tracer:
     def _While(self, node: ast.While) -> Exit | None:
         builder, before, reads = self.builder, dict(self.names.bindings), self.names.read_counts()
         with builder.block(Kind.LOOP) as block:
-            test = truth(self.evaluate(node.test))
+            test = self._test(node.test)
             endless = isinstance(node.test, ast.Constant) and test and builder.launch is not None
             if on_device := isinstance(test, Value) or endless:
                 in_kernel("a `while` on a run-time value")
