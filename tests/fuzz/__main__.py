@@ -27,6 +27,7 @@ def parse():
     parser.add_argument("--targets", default=SIMULATORS, help="the targets, which take turns")
     parser.add_argument("--each", action="store_true", help="run every program on every target")
     parser.add_argument("--meanings", action="store_true", help="only programs that bring their own answers")
+    parser.add_argument("--schedules", action="store_true", help="only programs with random schedules")
     parser.add_argument("--seed", type=int, default=0, help="the number of the first program")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no program after this long")
@@ -45,8 +46,9 @@ def cases(args):
     numbers = [] if args.files else range(args.seed, args.seed + args.count)
     for number in itertools.takewhile(lambda _: time.monotonic() < end, numbers):
         chosen = every if args.each else [targets[number % len(targets)]]
-        generate = meanings.generate if args.meanings or number % 3 == 0 else programs.generate
-        yield f"program_{number}", generate(Random(number), barriers=all(map(has_barriers, chosen))), chosen
+        generate = meanings.generate if args.meanings or (number % 3 == 0 and not args.schedules) else programs.generate
+        text = generate(Random(number), barriers=all(map(has_barriers, chosen)))
+        yield f"program_{number}", text + f"\nschedule_seed = {number}\n" * (args.schedules or number % 3 == 1), chosen
 
 
 def outcomes(workers, tasks):

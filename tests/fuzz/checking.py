@@ -6,6 +6,7 @@ import linecache
 import re
 import traceback
 from dataclasses import dataclass, field
+from random import Random
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from tests.fuzz.arrays import surroundings
 from tl_core import hookimpl, plugins
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
-from tl_core.pipeline import Pass, Phase
+from tl_core.pipeline import Pass, Phase, lower
+from tl_core.pipeline.choices import recorded
+from tl_core.runtime.kernel import recipe_for
 from tl_core.testing import run
 
 FAST_PATHS = {
@@ -45,7 +48,8 @@ FAST_PATHS = {
     "partial results through shared memory": r"reduce: .*shared memory",
     "layout change through shared memory": r"layout: .* through shared memory",
     "layout change in bands": r"layout: .* in \d+ bands",
-    "retry with fewer stages": r"fewer stages",
+    "a choice that is not the cheapest": r"by the schedule",
+    "a choice taken back": r"taken back",
     "64-bit offsets": r"(?m)^wide$",
 }
 """What to look for in the lines of `explain()` and the names of the ops in use."""
@@ -74,7 +78,9 @@ class _Listener:
 
     def _listen(self, func, ctx):
         self.lines = [f"{note.subject}: {note.text}" for note in ctx.notes]
-        self.lines += ["fewer stages"] * ("std.max_stages" in ctx.options) + ["wide"] * Launch.of(func).settings["wide"]
+        self.lines += ["taken back"] * any(choice.ruled_out for choice in ctx.chooser.made)
+        self.lines += ["by the schedule" for c in ctx.chooser.made if c.others and c.others[0].cost < c.taken.cost]
+        self.lines += ["wide"] * Launch.of(func).settings["wide"]
         self.lines += [op.name for op in effects_of(func.body).ops]
         return func
 
@@ -99,10 +105,22 @@ def load(text):
     return names
 
 
+def _random_schedule(module, target, options):
+    """Half of the choices are changed. The compiler mends what then does not fit."""
+    recipe, random = recipe_for(module["program"], None, target, options), Random(module["schedule_seed"])
+    wanted = {
+        name: {each.site: random.choice(each.others).value for each in made if each.others and random.random() < 0.5}
+        for name, made in recipe.lower(recipe.rules.usual).choices.items()
+    }
+    lowered = lower(recipe.program, recipe.backend.target, recipe.rules.usual, recipe.options, schedule=wanted)
+    return recorded(lowered.choices)
+
+
 def _results(module, target):
     values = module["arguments"]()
     options = {} if target == "cpu" else module.get("options")
-    run(tl_core.compile(module["program"], target=target, pass_configs=options), *values)
+    schedule = _random_schedule(module, target, options) if "schedule_seed" in module and target != "cpu" else None
+    run(tl_core.compile(module["program"], target=target, pass_configs=options, schedule=schedule), *values)
     return {position: value for position, value in enumerate(values) if isinstance(value, np.ndarray)}
 
 

@@ -43,7 +43,13 @@ class _Findings(NamedTuple):
 def recipe_of(program_for: Callable[..., PrimFunc], config: Config, settings: Mapping[str, Any]) -> Recipe:
     program = program_for(**{name: value for name, value in config.items() if name != PASS_CONFIGS})
     options = {**(settings.get(PASS_CONFIGS) or {}), **(config.get(PASS_CONFIGS) or {})}
-    return recipe_for(program, settings.get("out_idx"), settings.get("target"), options, settings.get("compile_flags"))
+    return recipe_for(
+        program,
+        settings.get("out_idx"),
+        settings.get("target"),
+        options,
+        *map(settings.get, ("compile_flags", "schedule")),
+    )
 
 
 class Trials:

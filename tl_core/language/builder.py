@@ -74,6 +74,7 @@ class OpenLaunch:
     shape: tuple[int, ...]
     """Threads along each axis."""
     settings: dict[str, Any]
+    prelude: str | None = None
     barriers: Any = None
     """Those of `T.create_list_of_mbarrier`, which are named by number."""
     safe_values: dict[Any, Any] = field(default_factory=dict)

@@ -60,7 +60,9 @@ def call_extern(*arguments: Any, **options: Any) -> Value | None:
     if has_result and (known := intrinsic(name)) and len(known.takes) == len(args):
         return cast_to(known.meaning(*map(cast_to, args, known.takes)), dtype_name(dtype))
     passed, access = zip(*map(_passed, args)) if args else ((), ())
-    attrs: dict[str, Any] = {"name": name, "access": "".join(access)}
+    read_only = _const_pointers(name, [builder.launch.prelude, *builder.prelude])  # type: ignore[union-attr]
+    modes = ["r" if mode != "-" and place in read_only else mode for place, mode in enumerate(access)]
+    attrs: dict[str, Any] = {"name": name, "access": "".join(modes)}
     if any(isinstance(arg, str) for arg in args):
         attrs["texts"] = {str(place): arg for place, arg in enumerate(args) if isinstance(arg, str)}
     if not has_result:
@@ -68,6 +70,17 @@ def call_extern(*arguments: Any, **options: Any) -> Value | None:
         return None
     call = ops.EXTERN(*passed, dtype=computed_as(dtype_name(dtype)), span=builder.span, **attrs)
     return Value(builder.bind(builder.take_name("result"), call))
+
+
+def _const_pointers(name: str, preludes: list[str | None]) -> set[int]:
+    """The parameters that every definition of the function declares as pointers to const."""
+    definition = rf"\b{re.escape(name)}\s*\(([^()<>]*)\)\s*\{{"
+    mentions = [text for text in preludes if text and name in text]
+    lists = [found.split(",") for text in mentions for found in re.findall(definition, text)]
+    if len(lists) != sum(text.count(name) for text in mentions):  # an overload or a macro may hide among the others
+        return set()
+    pointers = [{n for n, each in enumerate(own) if re.fullmatch(r"\s*const\b[^*]*\*[^*]*", each)} for own in lists]
+    return set.intersection(*pointers) if pointers else set()
 
 
 def _passed(argument: Any) -> tuple[Any, str]:

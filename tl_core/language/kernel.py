@@ -50,7 +50,7 @@ def Kernel(
     if not 1 <= len(shape) <= 3 or math.prod(shape) > limits.THREADS:
         raise fault(f"a block has at most {limits.THREADS} threads on 1 to 3 axes, not {threads}", "Use more blocks.")
     indices = [ir.Var(builder.take_name(name), "int32") for name in ("bx", "by", "bz")[: len(grid)]]
-    builder.launch = launch = OpenLaunch(indices, grid, ir.Var("tx", "int32"), shape, {})
+    builder.launch = launch = OpenLaunch(indices, grid, ir.Var("tx", "int32"), shape, {}, prelude)
     builder.extents.update(zip(indices, (nodes.cast(size, "int32") for size in grid)))
     builder.extents[launch.thread] = nodes.expr(math.prod(shape))
     with builder.block(Kind.KERNEL) as block:

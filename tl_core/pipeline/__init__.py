@@ -1,5 +1,6 @@
 """Passes, their order, and the driver that runs them."""
 
+from tl_core.pipeline.choices import Alternative, Choice, Schedule
 from tl_core.pipeline.driver import Lowered, Step, lower
 from tl_core.pipeline.options import Option, resolve_options
 from tl_core.pipeline.passes import Context, Note, Pass, Phase, Retry
@@ -7,6 +8,8 @@ from tl_core.pipeline.tile_ops import TileOp
 from tl_core.pipeline.variant import Variant
 
 __all__ = [
+    "Alternative",
+    "Choice",
     "Context",
     "Lowered",
     "Note",
@@ -14,6 +17,7 @@ __all__ = [
     "Pass",
     "Phase",
     "Retry",
+    "Schedule",
     "Step",
     "TileOp",
     "Variant",

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from tvm.ir import Var
@@ -15,15 +16,16 @@ from tl_core.backend.target import Target
 from tl_core.errors import CompileError, PluginError
 from tl_core.ir.addresses import address_spaces, is_address_space
 from tl_core.ir.launch import Launch
+from tl_core.pipeline.choices import Choice, Chooser, Retracted, Schedule
 from tl_core.pipeline.options import resolve_options
-from tl_core.pipeline.ordering import Scheduled, last_phase, schedule
+from tl_core.pipeline.ordering import Scheduled, last_phase, ordered
 from tl_core.pipeline.passes import Context, Note, Phase, Retry
 from tl_core.pipeline.tile_ops import expansions
 from tl_core.pipeline.variant import Variant
 from tl_core.pipeline.verifiers import first_fault
 
 MAX_ATTEMPTS = 32
-"""How often one launch's pipeline may start, for `Retry`."""
+"""How often one launch's pipeline may start."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Lowered(NamedTuple):
     functions: list[PrimFunc]
     """One for each launch, in order. Their attributes "name" differ."""
     notes: list[Note]
+    choices: Mapping[str, list[Choice]] = MappingProxyType({})
+    """By launch."""
 
 
 def extended(target: Target) -> Target:
@@ -54,7 +58,7 @@ def extended(target: Target) -> Target:
 def pipeline(target: Target, options: Mapping[str, Any]) -> list[Scheduled]:
     """All that would run for `target`, in order, with the disabled passes marked."""
     first = [Scheduled(definition, plugin) for plugin, definition in expansions()]
-    return first + schedule(target, options["tl.disable_passes"])
+    return first + ordered(target, options["tl.disable_passes"])
 
 
 def require_program(program: object) -> None:
@@ -77,6 +81,7 @@ def lower(
     variant: Variant | None = None,
     options: Mapping[str, Any] | None = None,
     *,
+    schedule: Schedule | None = None,
     until: Phase | None = None,
     verify_each: bool | None = None,
     observe: Callable[[Step], None] | None = None,
@@ -84,7 +89,7 @@ def lower(
     """Take a program through the pipeline, to the end of the phase `until` or to what the backend takes.
 
     `options` are `pass_configs`. The IR is verified after each phase, and after each pass with `verify_each`,
-    whose default is whether TL_VERIFY_PASSES is 1.
+    whose default is whether TL_VERIFY_PASSES is 1. The `schedule` is followed where it fits.
     """
     target, options = extended(target), resolve_options(options)
     plugins.notify("tl_compile_started", program=program, target=target)
@@ -92,16 +97,18 @@ def lower(
         verify_each = os.environ.get("TL_VERIFY_PASSES") == "1"
     phases = [phase for phase in Phase if phase <= min(until or Phase.THREAD, last_phase(target))]
     driver = _Driver(pipeline(target, options), phases, verify_each, observe)
-    lowered = Lowered([], [])
+    functions, notes, choices = [], [], {}
     for func in split(program):
         if options["tl.disable_thread_storage_sync"]:
             launch = Launch.of(func)
             func = launch.into(func, settings={**launch.settings, "block_barriers": True})
         run = _run_with_addresses if Launch.of(func).settings.get("addresses") else _Driver.run
-        func, notes = run(driver, func, Context(target, variant or Variant(), options))
-        lowered.functions.append(func)
-        lowered.notes.extend(notes)
-    return lowered
+        chooser = Chooser((schedule or {}).get(name := str(func.attrs["name"]), {}))
+        func, own = run(driver, func, Context(target, variant or Variant(), options, chooser=chooser))
+        functions.append(func)
+        notes += own
+        choices[name] = chooser.made
+    return Lowered(functions, notes, choices)
 
 
 def _run_with_addresses(driver: "_Driver", func: PrimFunc, ctx: Context) -> tuple[PrimFunc, list[Note]]:
@@ -111,7 +118,7 @@ def _run_with_addresses(driver: "_Driver", func: PrimFunc, ctx: Context) -> tupl
         return PrimFunc(parameters, func.body, func.ret_type, func.attrs, func.span)
 
     func = with_parameters(func, [*func.params, *address_spaces(func.body)])
-    func, notes = driver.run(func, Context(ctx.target, replace(ctx.variant, overlapping=True), ctx.options))
+    func, notes = driver.run(func, replace(ctx, variant=replace(ctx.variant, overlapping=True)))
     return with_parameters(func, [var for var in func.params if not is_address_space(var)]), notes
 
 
@@ -131,7 +138,8 @@ class _Driver:
                 return func, ctx.notes
             except _Restart as restart:
                 asker = restart.asker
-                ctx = Context(ctx.target, ctx.variant, {**ctx.options, **restart.options})
+                ctx = replace(ctx, options={**ctx.options, **restart.options}, notes=[])
+                ctx.chooser.made.clear()
         raise PluginError(
             asker.plugin, f"its pass {asker.name!r} still asks for a retry after {MAX_ATTEMPTS} attempts."
         )
@@ -184,9 +192,11 @@ def _run_pass(each: Scheduled, func: PrimFunc, ctx: Context) -> Step:
     with plugins.blaming(each.plugin, f"its pass {each.name!r}"):
         start = time.perf_counter()
         try:
-            result = each.definition.run(func, ctx)
+            result = each.definition.run(func, replace(ctx, pass_name=each.name))
         except Retry as asked:
             retry = _Restart(each, asked.options)
+        except Retracted:
+            retry = _Restart(each, {})
         seconds = time.perf_counter() - start
     if retry:
         raise retry

@@ -35,7 +35,7 @@ def last_phase(target: Target) -> Phase:
     return Phase.NORMALIZE if target.interprets_tiles else Phase.THREAD
 
 
-def schedule(target: Target, disabled: Iterable[str] = ()) -> list[Scheduled]:
+def ordered(target: Target, disabled: Iterable[str] = ()) -> list[Scheduled]:
     """The passes for `target` in order, with the disabled ones marked."""
     passes = {each.name: each for each in order(plugins.collect("tl_passes", Pass, target=target))}
     for plugin, name in plugins.collect("tl_disabled_passes", str, target=target):

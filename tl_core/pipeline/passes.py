@@ -1,6 +1,6 @@
 """What a pass is, and what it is given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from tvm.tirx import PrimFunc
 
 from tl_core.backend.target import Target
 from tl_core.errors import IntactError
+from tl_core.pipeline.choices import Alternative, Chooser, Retracted
 from tl_core.pipeline.variant import Variant
 
 
@@ -45,6 +46,17 @@ class Context:
     options: Mapping[str, Any] = field(default_factory=dict)
     """Every declared `pass_configs` option, with its default where the user gave none."""
     notes: list[Note] = field(default_factory=list)
+    chooser: Chooser = field(default_factory=Chooser)
+    pass_name: str = ""
+
+    def choose(self, name: str, alternatives: Sequence[Alternative], span: Span | None = None) -> Any:
+        """The value of one of the alternatives, all of which must be legal. The name must not depend on lines."""
+        return self.chooser.choose(f"{self.pass_name}/{name}", alternatives, span)
+
+    def run_short(self, resource: str, amount: int, why: str) -> None:
+        """Starts the launch's pipeline again with choices that use less. It returns only if there are none."""
+        if self.chooser.retract(resource, amount, why):
+            raise Retracted
 
     def note(self, span: Span | None, subject: str, text: str) -> None:
         """Tell the user what a statement became, or why not something faster."""

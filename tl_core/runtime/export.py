@@ -34,6 +34,7 @@ def _builds(kernel: Kernel, backend: Backend) -> list[Build]:
         return list(variants.builds.values())
     rules = rules_for(kernel.signature, backend)
     recipe = Recipe(variants.recipe.program, backend, variants.recipe.options, rules)
+    recipe = variants.recipe if backend.name == kernel.target else recipe  # a schedule is for one target
     builds = [recipe.build(rules.usual)]
     builds[0].binary.require()
     if backend.toolchain() is None:

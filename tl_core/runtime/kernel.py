@@ -4,7 +4,7 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,9 @@ from tvm.tirx import PrimFunc
 from tl_core import plugins, targets
 from tl_core.backend.backend import Backend, GpuBackend, HostBackend
 from tl_core.backend.target_name import TargetName
-from tl_core.errors import CompileError
+from tl_core.errors import CompileError, ConfigError
+from tl_core.pipeline import Note, Schedule
+from tl_core.pipeline.choices import checked, recorded
 from tl_core.pipeline.config_keys import options_from
 from tl_core.pipeline.driver import require_program
 from tl_core.runtime import explain
@@ -69,10 +71,10 @@ class Kernel(TileLangKernel):
     def _attach(self, launcher: Launcher) -> None:
         self.launcher, self.signature = launcher, launcher.rules.signature
         self.outputs = Outputs(launcher.rules)
-        checked = negatable(self.signature)
-        is_native = isinstance(launcher, GpuLauncher) and not self.signature.outputs and not checked
+        negated = negatable(self.signature)
+        is_native = isinstance(launcher, GpuLauncher) and not self.signature.outputs and not negated
         # Through the descriptor, as a subclass may have a `__call__` of its own that ends in this one.
-        _CALL.__set__(self, self._first_native_call if is_native else _caller(launcher, self.outputs, checked))
+        _CALL.__set__(self, self._first_native_call if is_native else _caller(launcher, self.outputs, negated))
 
     @untraced
     def _first_native_call(self, *inputs: Any) -> None:
@@ -126,8 +128,25 @@ class Kernel(TileLangKernel):
             f"{self.signature.name} on {self.target}, for {explain.describe_variant(build.variant, self.signature)}"
         ]
         if recipe := launcher.variants.recipe:  # a cached build may come from the same program at other lines
-            lines += explain.notes_by_line(recipe.lower(build.variant).notes)
+            lowered = recipe.lower(build.variant)
+            choices = [Note(each.span, "choice", str(each)) for made in lowered.choices.values() for each in made]
+            lines += explain.notes_by_line([*lowered.notes, *choices])
         return "\n".join([*lines, *explain.resources(build, launcher.backend.target)])
+
+    @property
+    def schedule(self) -> Schedule:
+        """Every choice that the compiler made, as plain JSON data. `compile` takes it."""
+        return recorded(self._recipe.lower(self.launcher.rules.usual).choices)
+
+    def alternatives(self) -> Iterator[Schedule]:
+        """The schedules that differ from this kernel's in one choice and what follows from it, the likeliest first."""
+        return self._recipe.neighbours()
+
+    @property
+    def _recipe(self) -> Recipe:
+        if (recipe := self.launcher.variants.recipe) is None:
+            raise ConfigError("a kernel from a file has no program, and so no schedule")
+        return recipe
 
     def export(self, path: str | os.PathLike[str], targets: Sequence[str] | None = None) -> None:
         """Write a file for `tl_core.load`, with builds for every class of call on each target (default: its own)."""
@@ -199,11 +218,13 @@ def recipe_for(
     target: targets.TargetLike = "auto",
     pass_configs: PassConfigs = None,
     compile_flags: Flags = None,
+    schedule: Schedule | None = None,
 ) -> Recipe:
     require_program(program)
     backend, options = targets.resolve(target), options_from(pass_configs, compile_flags, program)
     try:
-        return Recipe(program, backend, options, rules_for(signature_of(program, out_idx), backend))
+        rules = rules_for(signature_of(program, out_idx), backend)
+        return Recipe(program, backend, options, rules, {} if schedule is None else checked(schedule))
     except CompileError as error:
         raise error.locate(program.span) from None
 
@@ -216,6 +237,7 @@ def compile(
     pass_configs: PassConfigs = None,
     compile_flags: Flags = None,
     *,
+    schedule: Schedule | None = None,
     execution_backend: str | None = None,
     target_host: targets.TargetLike = None,
     verbose: bool | None = False,
@@ -223,10 +245,11 @@ def compile(
     """Build a program for its usual class of call, or find it in the cache. No GPU is needed.
 
     `out_idx` has the positions of the tensors that a call allocates and returns. `verbose` prints `explain()`.
+    A `schedule` fixes some or all of the compiler's choices.
     `execution_backend` and `target_host` choose among TileLang's launchers, and have no effect.
     """
     start = time.perf_counter()
-    kernel = kernel_from(recipe_for(program, out_idx, target, pass_configs, compile_flags))
+    kernel = kernel_from(recipe_for(program, out_idx, target, pass_configs, compile_flags, schedule))
     plugins.notify("tl_compile_finished", kernel=kernel, seconds=time.perf_counter() - start)
     if verbose:
         print(kernel.explain())

@@ -1,19 +1,21 @@
 """The builds of one program for one backend: made when first needed, and bounded in number."""
 
 import contextlib
+import json
 import threading
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tvm.tirx import PrimFunc
 
 from tl_core.backend.backend import Backend, Options
 from tl_core.backend.own_source import OwnSource
-from tl_core.errors import ArgumentError
+from tl_core.errors import ArgumentError, CompileError
 from tl_core.ir.launch import Launch
 from tl_core.locks import Lock
-from tl_core.pipeline import Variant
+from tl_core.pipeline import Schedule, Variant
+from tl_core.pipeline.choices import recorded, require_followed
 from tl_core.pipeline.driver import Lowered, lower
 from tl_core.runtime import cache
 from tl_core.runtime.archive import Build
@@ -35,6 +37,8 @@ class Recipe:
     backend: Backend
     options: Options
     rules: Rules
+    schedule: Schedule = field(default_factory=dict)
+    """The usual variant must follow it. The others do where it fits them."""
 
     @cached_property
     def digest(self) -> str:
@@ -45,14 +49,29 @@ class Recipe:
         return Launch.all_in(self.program)
 
     def lower(self, variant: Variant) -> Lowered:
-        return lower(self.program, self.backend.target, variant, self.options)
+        lowered = lower(self.program, self.backend.target, variant, self.options, schedule=self.schedule)
+        if variant == self.rules.usual:
+            require_followed(self.schedule, lowered.choices)
+        return lowered
+
+    def neighbours(self) -> Iterator[Schedule]:
+        """The schedules that change one choice, the cheapest first. Later choices change too where they have to."""
+        choices = self.lower(self.rules.usual).choices
+        changes = [(name, choice, other) for name in choices for choice in choices[name] for other in choice.others]
+        for name, choice, other in sorted(changes, key=lambda change: change[2].cost - change[1].taken.cost):
+            wanted = recorded(choices)
+            wanted[name][choice.site] = other.value
+            with contextlib.suppress(CompileError):
+                found = lower(self.program, self.backend.target, self.rules.usual, self.options, schedule=wanted)
+                if (schedule := recorded(found.choices))[name].get(choice.site) == other.value:
+                    yield schedule
 
     def key(self, variant: Variant) -> str | None:
         toolchain = self.backend.toolchain()
         if toolchain is None:
             return None
         call_class = sorted(variant.irregular), variant.wide, variant.overlapping
-        settings = self.backend.name, toolchain, sorted(self.options.items())
+        settings = self.backend.name, toolchain, sorted(self.options.items()), json.dumps(self.schedule, sort_keys=True)
         headers = OwnSource.of(self.launches, self.options["tl.compile_flags"]).headers
         return cache.key_of(self.digest, *settings, call_class, headers)
 

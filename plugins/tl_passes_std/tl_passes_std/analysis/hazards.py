@@ -40,6 +40,8 @@ class Touch:
     commutes: str | None = None
     """The op of an atomic whose order among others of that op cannot show."""
     order: str = "relaxed"
+    by_hand: bool = False
+    """Whether the program picks the thread that makes it, and has said that it orders such accesses itself."""
 
     @cached_property
     def few(self) -> bool:
@@ -57,6 +59,7 @@ class Hazards:
     ) -> None:
         self.facts, self.uniformity, self.extents, self.overlapping = facts, uniformity, extents, overlapping
         self.written = effects_of(launch.body).writes
+        self.trusts_program = bool(launch.settings.get("block_barriers"))
         loops = find(launch.body, (tirx.For, tirx.While))
         self.changing = set(defined_in(loops))
         self._verdicts: dict[tuple, bool] = {}
@@ -78,7 +81,8 @@ class Hazards:
                 found.append(Touch(buffer, op != "load", tuple(starts_of(part)), team, threads, commutes, order))
             else:
                 indices = None if isinstance(part, TensorRegion) else tuple(part.indices)
-                found.append(Touch(buffer, mode != "r", indices, team, threads))
+                by_hand = self.trusts_program and scope == Scope.GLOBAL and not isinstance(node, tirx.AttrStmt)
+                found.append(Touch(buffer, mode != "r", indices, team, threads, by_hand=by_hand and bool(indices)))
         return found
 
     def between(self, earlier: list[Touch], later: list[Touch]) -> bool:
@@ -91,7 +95,7 @@ class Hazards:
         fenced = first.order in ("acquire", "acq_rel", "seq_cst") or second.order in ("release", "acq_rel", "seq_cst")
         if fenced and first.scope == second.scope:
             return True
-        if not (first.writes or second.writes):
+        if not (first.writes or second.writes) or (first.by_hand and second.by_hand):
             return False
         if not first.buffer.same_as(second.buffer):
             if first.scope == second.scope == Scope.GLOBAL:

@@ -11,24 +11,23 @@ from tl_core.ir import ops
 from tl_core.ir.layouts import SharedLayout
 from tl_core.ir.nodes import Scope, extents_of, load, region, rewrite, shape_of, starts_of, store
 from tl_core.ir.op import op_of, with_args
-from tl_core.pipeline import Context
+from tl_core.pipeline import Alternative, Context
+from tl_passes_std.common.choices import SHARED_MEMORY, SLIGHT
 from tl_passes_std.common.tree import allocations, footprint, reshaped
-
-MAX_STAGES = "std.max_stages"
-"""An internal option, lowered by `allocate-shared` until the kernel fits."""
-
-SCRATCH_BYTES = "tl.scratch_bytes"
-"""An option that `allocate-shared` lowers when fewer stages do not help."""
-
-NO_PRODUCER = "std.no_producer"
-"""An internal option, set by `place-barriers` when the consumers would have to vote as a block."""
 
 _RESERVE = 2048
 """Bytes set aside for barriers, alignment and the scratch of reductions."""
 
 
-def stage_limit(ctx: Context) -> int:
-    return ctx.options.get(MAX_STAGES, 16)
+def stage_counts(best: int, most: int, stage_bytes: int) -> list[Alternative]:
+    """For a pipeline that is taken to be fastest with `best` stages. With one, nothing is loaded ahead."""
+
+    def option(count: int) -> Alternative:
+        why = "it hides less latency" if count < best else "the program asks for fewer"
+        cost = 1 / count - 1 / best if count <= best else SLIGHT * (count - best)
+        return Alternative(count, cost, why, {SHARED_MEMORY: count * stage_bytes})
+
+    return [option(count) for count in range(1, max(most, best) + 1)]
 
 
 def spare_bytes(body: Stmt, ctx: Context, besides: Iterable[Var] = (), blocks: int = 1) -> int:

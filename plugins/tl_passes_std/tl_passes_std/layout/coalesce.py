@@ -9,7 +9,7 @@ from tl_core.backend.target import Target
 from tl_core.ir import ops
 from tl_core.ir.dtypes import bits, dtype_of
 from tl_core.ir.effects import Access, effects_of
-from tl_core.ir.layouts import Layout, count
+from tl_core.ir.layouts import Digit, Layout, count
 from tl_core.ir.nodes import Scope, expr, find, scope_of, static, strides_of, variables
 from tl_passes_std.analysis.facts import Facts, at
 from tl_passes_std.analysis.linear import Linear, mentions
@@ -25,7 +25,10 @@ _SECTOR = 32
 """The bytes that global memory moves at least."""
 
 
-def coalesced(nest: Parallel, threads: int, target: Target, facts: Facts, may_replicate: bool = True) -> Layout:
+def coalesced(
+    nest: Parallel, threads: int, target: Target, facts: Facts, may_replicate: bool = True, short: int = 1
+) -> Layout:
+    """Each thread has the whole of any axis that is no longer than `short`."""
     accesses = [a for a in effects_of(nest.body).accesses if scope_of(a.buffer) in (Scope.GLOBAL, Scope.SHARED)]
     accesses.sort(
         key=lambda access: (scope_of(access.buffer) != Scope.GLOBAL, access.mode == "r", -_reach(access, nest))
@@ -57,7 +60,16 @@ def coalesced(nest: Parallel, threads: int, target: Target, facts: Facts, may_re
         if scope_of(access.buffer) == Scope.SHARED and any(a is access and other != axis for a, other in walks):
             run = max(min(width * bits(dtype_of(access.buffer)) // 8, target.vector_bytes), 4)
             abreast = target.banks * 4 // run
-    return spread(nest.extents, threads, axis, min(width, _WIDEST), abreast, may_replicate)
+    kept = [other for other in reversed(range(len(nest.vars))) if 1 < nest.extents[other] <= short]
+    if not kept or not may_replicate:
+        return spread(nest.extents, threads, axis, min(width, _WIDEST), abreast, may_replicate)
+    rest = tuple(1 if other in kept else size for other, size in enumerate(nest.extents))
+    whole = [Digit(nest.extents[other], other, 1) for other in sorted(kept, key=lambda other: other != axis)]
+    if axis in kept:
+        dealt = spread(rest, threads, max(range(len(rest)), key=lambda other: (rest[other] > 1, other)), 1, threads)
+        return Layout(nest.extents, dealt.threads, [*whole, *dealt.registers])
+    dealt = spread(rest, threads, axis, min(width, _WIDEST), threads)
+    return Layout(nest.extents, dealt.threads, [*dealt.registers, *whole])
 
 
 def _reach(access: Access, nest: Parallel) -> int:

@@ -31,12 +31,15 @@ from tl_core.ir.nodes import (
     when,
 )
 from tl_core.ir.op import Level, op_of
-from tl_core.pipeline import Context
+from tl_core.pipeline import Alternative, Context
 from tl_passes_std.analysis.sites import Site, Use
+from tl_passes_std.common.choices import SEVERE, SHARED_MEMORY
 from tl_passes_std.common.marks import TEAM, is_scope
-from tl_passes_std.common.slots import SCRATCH_BYTES
 from tl_passes_std.common.tree import Parallel, allocate, bodies, defined_in, footprint, is_parallel, map_bodies, walk
 from tl_passes_std.layout.bands import Bands
+
+_SMALLEST_BAND = 1024
+"""In bytes."""
 
 
 class _Scratch:
@@ -70,11 +73,22 @@ class _Scratch:
         return sequence([allocate(self.buffer, span, scratch=True), body])
 
 
+def _scratch_bytes(foreign: set[Use], ctx: Context) -> int:
+    """The size past which a fragment goes in bands."""
+    largest = max((footprint(use.tile) for use in foreign), default=0)
+    sizes = [min(largest, ctx.options["tl.scratch_bytes"])]
+    while sizes[-1] // 4 >= _SMALLEST_BAND:
+        sizes.append(sizes[-1] // 4)
+    why = "each band takes a round of the loop"
+    options = [Alternative(size, SEVERE * rank, why, {SHARED_MEMORY: size}) for rank, size in enumerate(sizes)]
+    return int(ctx.choose("scratch bytes", options))
+
+
 def through_shared(
     body: Stmt, sites: list[Site], loops: Mapping[Site, Layout], layouts: Mapping, foreign: set[Use], ctx: Context
 ) -> Stmt:
     """`body` with the layouts of its loops noted, and the `foreign` uses turned to scratch tiles."""
-    by_stmt, most_bytes = {site.stmt: site for site in sites}, ctx.options[SCRATCH_BYTES]
+    by_stmt, most_bytes = {site.stmt: site for site in sites}, _scratch_bytes(foreign, ctx)
     unrolled = {var for site in sites for use in site.uses if use not in foreign for var in use.indexing.unrolled}
     for site in sites:
         for use in site.uses:

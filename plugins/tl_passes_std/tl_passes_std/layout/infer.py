@@ -4,29 +4,47 @@ Gemms and annotations pin some fragments. A loop then takes its layout from a fr
 the others that it uses, the largest loops first. When nothing is left to hand on, the largest loop that
 remains gets a coalesced layout. A use that ends up in the wrong thread goes through shared memory.
 So does a fragment whose layout would scatter a loop's accesses to a tensor.
+
+That is done again with each thread holding the whole of the short axes, and the cheapest outcome wins:
+
+    for i, j in T.Parallel(4, 1024):          # with a warp for each i, `b` goes through shared memory
+        for k in T.serial(4):                 # with all of i and k in each thread, nothing moves
+            x[i, j] += a[k, i] * b[k, j]
 """
 
 import math
 from collections.abc import Collection
+from functools import partial
+from itertools import pairwise
 
 from tvm import tirx
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
 from tl_core.ir import ops
+from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.layouts import Layout, SharedLayout
 from tl_core.ir.nodes import Scope, scope_of, shape_of
-from tl_core.pipeline import Context
+from tl_core.pipeline import Alternative, Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.fragments import fragment_for, loop_for, placement, replicated
 from tl_passes_std.analysis.sites import Site, Use, partials_in, sites_in
 from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.common.slots import MAX_STAGES, spare_bytes
+from tl_passes_std.common.choices import SHARED_MEMORY, SLIGHT, whether
+from tl_passes_std.common.marks import COMBINE
+from tl_passes_std.common.slots import spare_bytes
 from tl_passes_std.common.spread import spread
 from tl_passes_std.common.tree import allocations, annotate, footprint, layouts_in, team_around, walk, without
 from tl_passes_std.layout.coalesce import coalesced, scatters
 from tl_passes_std.layout.convert import through_shared
+from tl_passes_std.layout.cost import cost_of
+
+_SHORT_AXES = (1, 4, 8, 32)
+"""Each proposal keeps the axes up to one of these lengths within a thread."""
+
+_DOUBT = 0.15
+"""By how much the estimate must favour such a proposal."""
 
 _REPLICATED_LIMIT = 32
 """A fragment this small, if used outside parallel loops, is held whole by every thread."""
@@ -44,23 +62,15 @@ _TURNING_BLOCKS = 3
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     sites, facts = sites_in(launch), Facts(func)
-    pinned = _pinned(launch, sites)
-    spare = 0 if MAX_STAGES in ctx.options else spare_bytes(launch.body, ctx, blocks=_TURNING_BLOCKS)
-    while True:
-        inference = _Inference(sites, pinned, partials_in(launch.body), ctx, facts, spare)
-        foreign = inference.foreign_uses(launch)
-        # A partial result cannot move, but one that every thread holds whole suits any loop.
-        stuck = {use.tile: site.team.size for site in sites for use in site.uses if use in foreign and use.updates}
-        if not stuck:
-            break
-        pinned |= {tile: replicated(shape_of(tile), threads) for tile, threads in stuck.items()}
-
-    # A loop over one row of a fragment loses to the loops over all of it. If it chooses first, both may be served.
-    if losers := {site for site in sites if site.nest and not foreign.isdisjoint(site.uses)}:
-        other = _Inference(sites, pinned, partials_in(launch.body), ctx, facts, spare, losers)
-        still = other.foreign_uses(launch)
-        if still < foreign and other.registers() <= inference.registers() + _SPARE_REGISTERS:
-            inference, foreign = other, still
+    pinned, turn = _pinned(launch, sites), _Turning(launch, ctx)
+    extents = {extent for site in sites if site.nest and site.uses for extent in site.nest.extents}
+    shorts = [1, *(short for shorter, short in pairwise(_SHORT_AXES) if any(shorter < n <= short for n in extents))]
+    proposals = {short: _inferred(launch, sites, pinned, ctx, facts, turn, short) for short in shorts[:1]}
+    # The other proposals can only spare exchanges, so without any they are not worked out unless they are asked for.
+    if proposals[1][1] or COMBINE in effects_of(launch.body).ops:
+        proposals |= {short: _inferred(launch, sites, pinned, ctx, facts, turn, short) for short in shorts[1:]}
+    short = ctx.choose("longest axis in one thread", _ranked(launch, shorts, proposals, ctx), launch.span)
+    inference, foreign = proposals.get(short) or _inferred(launch, sites, pinned, ctx, facts, turn, short)
 
     layouts: dict[Var, Layout | SharedLayout] = dict(inference.tiles)
     users = {use.tile: site.team.size for site in sites for use in site.uses}
@@ -74,6 +84,66 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     layouts |= {tile: SharedLayout.row_major(shape_of(tile)) for tile in plain}
     body = without(annotate(body, "layout", layouts), lambda stmt: ops.ANNOTATE_LAYOUT.matches(stmt))
     return launch.into(func, body=body)
+
+
+Proposal = tuple["_Inference", set[Use]]
+"""Layouts, and the uses that they leave to shared memory."""
+
+
+def _ranked(launch: Launch, shorts: list[int], proposals: dict[int, Proposal], ctx: Context) -> list[Alternative]:
+    if len(proposals) == 1:
+        return [Alternative(short, SLIGHT * (short > 1), "it spares no exchange") for short in shorts]
+    costs = {
+        short: max(cost_of(launch, inference.loops, inference.tiles, foreign, ctx.target), 1)
+        for short, (inference, foreign) in proposals.items()
+    }
+    why = "its estimated cost is {:.2f} times that of the best".format
+    return [
+        Alternative(short, cost / costs[1] - 1 + _DOUBT * (short > 1), why(cost / min(costs.values())))
+        for short, cost in costs.items()
+    ]
+
+
+def _inferred(
+    launch: Launch,
+    sites: list[Site],
+    pinned: dict[Var, Layout],
+    ctx: Context,
+    facts: Facts,
+    turn: "_Turning",
+    short: int,
+) -> Proposal:
+    infer = partial(_Inference, sites, partials=partials_in(launch.body), ctx=ctx, facts=facts, turn=turn, short=short)
+    while True:
+        inference = infer(pinned)
+        foreign = inference.foreign_uses(launch)
+        # A partial result cannot move, but one that every thread holds whole suits any loop.
+        stuck = {use.tile: site.team.size for site in sites for use in site.uses if use in foreign and use.updates}
+        if not stuck:
+            break
+        pinned = pinned | {tile: replicated(shape_of(tile), threads) for tile, threads in stuck.items()}
+
+    # A loop over one row of a fragment loses to the loops over all of it. If it chooses first, both may be served.
+    if losers := {site for site in sites if site.nest and not foreign.isdisjoint(site.uses)}:
+        other = infer(pinned, first=losers)
+        still = other.foreign_uses(launch)
+        if still < foreign and other.registers() <= inference.registers() + _SPARE_REGISTERS:
+            return other, still
+    return inference, foreign
+
+
+class _Turning:
+    """Decides once whether fragments go through shared memory so that loops can follow a tensor's rows."""
+
+    def __init__(self, launch: Launch, ctx: Context) -> None:
+        self.ctx, self.spare = ctx, spare_bytes(launch.body, ctx, blocks=_TURNING_BLOCKS)
+        self.answer: bool | None = None
+
+    def __call__(self, site: Site, size: int) -> bool:
+        if self.answer is None:
+            gain, uses = "the loop would scatter its accesses", {SHARED_MEMORY: size}
+            self.answer = whether(self.ctx, "turn in shared memory", site.stmt.span, gain, worth=SLIGHT, uses=uses)
+        return self.answer
 
 
 def _pinned(launch: Launch, sites: list[Site]) -> dict[Var, Layout]:
@@ -105,28 +175,32 @@ class _Inference:
         partials: set[Var],
         ctx: Context,
         facts: Facts,
-        spare: int,
+        turn: _Turning,
+        short: int,
         first: Collection[Site] = (),
     ) -> None:
-        self.sites, self.partials, self.ctx, self.facts, self.spare = sites, partials, ctx, facts, spare
+        self.sites, self.partials, self.ctx, self.facts = sites, partials, ctx, facts
+        self.turn, self.short = turn, short
         self.tiles = dict(pinned)
         self.loops: dict[Site, Layout] = {}
         self.folded_in = {use.tile for site in sites for use in site.uses if use.updates}
         pending = sorted((site for site in sites if site.nest), key=self._precedence)
         for site in [site for site in pending if site in first]:
-            assert site.nest is not None
-            own = coalesced(site.nest, site.team.size, ctx.target, facts, self._may_replicate(site))
-            self._settle(site, self._inherited(site) or own)
+            self._settle(site, self._inherited(site) or self._own(site))
             pending.remove(site)
         while pending:
             site, layout = next(((s, found) for s in pending if (found := self._inherited(s))), (pending[0], None))
             # A small loop that would settle a fragment which a larger loop uses waits for that one.
             if layout is None or (site.size < pending[0].size and self._would_bind(site, pending)):
                 site = next(s for s in pending if layout is None or self._shares_open_tile(s, site))
-                assert site.nest is not None
-                layout = coalesced(site.nest, site.team.size, ctx.target, facts, self._may_replicate(site))
+                layout = self._own(site)
             pending.remove(site)
             self._settle(site, layout)
+
+    def _own(self, site: Site) -> Layout:
+        assert site.nest is not None
+        short = self.short if site.uses else 1
+        return coalesced(site.nest, site.team.size, self.ctx.target, self.facts, self._may_replicate(site), short)
 
     def registers(self) -> int:
         return sum(layout.register_count for layout in self.tiles.values())
@@ -169,10 +243,9 @@ class _Inference:
         tiles = {use.tile for use in site.uses}
         if site.size < _TURN_WORTHY * site.team.size or any(use.updates for use in site.uses):
             return False
-        if sum(map(footprint, tiles)) > self.spare or not scatters(site.nest, layout, self.ctx.target):
+        if (size := sum(map(footprint, tiles))) > self.turn.spare or not scatters(site.nest, layout, self.ctx.target):
             return False
-        own = coalesced(site.nest, site.team.size, self.ctx.target, self.facts, self._may_replicate(site))
-        return not scatters(site.nest, own, self.ctx.target)
+        return not scatters(site.nest, self._own(site), self.ctx.target) and self.turn(site, size)
 
     def _settle(self, site: Site, layout: Layout) -> None:
         self.loops[site] = layout

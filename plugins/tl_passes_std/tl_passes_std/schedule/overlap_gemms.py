@@ -25,6 +25,7 @@ from tl_passes_std.analysis.facts import at
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import exits, is_exit
 from tl_passes_std.common import marks
+from tl_passes_std.common.choices import PING_PONG, whether
 from tl_passes_std.common.gemm_plan import operands, plan_of, runs_in_background
 from tl_passes_std.common.marks import Team
 from tl_passes_std.common.tree import defined_in, footprint, fresh, is_parallel, map_bodies, map_teamwise
@@ -213,7 +214,10 @@ def _rotated(loop: Stmt, team: Team, registers: int, ctx: Context) -> Stmt | Non
     quiet = not any(scope_of(tile) in (Scope.SHARED, Scope.GLOBAL) for tile in effects_of(parts[split:join]).writes)
     products = sum(math.prod(extents_of(parts[n].value.args[2])) * operands(parts[n].value)[0].size[1] for n in gemms)
     heavy = products >= _TURN_WORTHY * math.prod(plan.shape)
-    if turns := team.size > plan.piece.thread_count and quiet and heavy and ctx.options["tl.take_turns"]:
+    doubt = None if heavy else "the gemms are too short to repay its barriers"
+    gain = "the warp groups would want the tensor cores at the same time"
+    is_legal = team.size > plan.piece.thread_count and quiet and ctx.options["tl.take_turns"]
+    if turns := is_legal and whether(ctx, "ping-pong", span, gain, doubt, uses={PING_PONG: 1}):
         before, take, give, after = _turns(team, plan.piece.thread_count, span)
         following.insert(gemms[0], take)
         tail = [tail[0], give, *tail[1:]]

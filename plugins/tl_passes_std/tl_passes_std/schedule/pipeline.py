@@ -34,7 +34,7 @@ from tl_passes_std.analysis.uniformity import exits
 from tl_passes_std.common import marks
 from tl_passes_std.common.gemm_plan import runs_in_background
 from tl_passes_std.common.marks import SYNC_BLOCK
-from tl_passes_std.common.slots import in_slots, layout_with_slots, spare_bytes, stage_limit, with_slots
+from tl_passes_std.common.slots import in_slots, layout_with_slots, spare_bytes, stage_counts, with_slots
 from tl_passes_std.common.tree import allocate, counted, defined_in, footprint, fresh, layouts_in, map_statements, walk
 
 _ORDERING = {ops.SYNC_GRID, ops.EXTERN, ops.BARRIER_WAIT, ops.NAMED_SYNC, SYNC_BLOCK}
@@ -50,10 +50,9 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     ):
         return func
     movable = {load.stmt: load for loads in tile_loads(launch.body).values() for load in loads}
-    facts, pinned, deepest = Facts(func), layouts_in(launch.body), launch.settings.get("stages", 0)
+    facts, pinned = Facts(func), layouts_in(launch.body)
 
     def change(loop: Stmt) -> Stmt | None:
-        nonlocal deepest
         if _stages(loop) < 2 or any(_stages(inner) > 1 for inner, _ in walk(loop.body)):
             return None
         loads = {}
@@ -64,24 +63,27 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
                     ctx.note(stmt.span, "copy", f"not pipelined: {early}")
                 else:
                     loads[tile] = (stmt, early)
-        if not loads or stage_limit(ctx) < 2:
+        if not loads:
             return None
         in_place = [stmt for stmt, _ in loads.values()]
         rest = sequence(stmt for stmt in statements(loop.body) if not any(stmt.same_as(own) for own in in_place))
         early = {tile: stmt for tile, (_, stmt) in loads.items()}
-        fitting = spare_bytes(launch.body, ctx, early) // sum(map(footprint, early))
-        depth = min(_stages(loop), stage_limit(ctx), max(fitting, 2))
-        if ctx.target.has(thread_ops.ASYNC_COPY) and any(can_be_asynchronous(stmt, facts) for stmt in early.values()):
-            deepest, how = max(deepest, depth), f"through a ring of {depth} slots"
-            result = _through_ring(loop, rest, early, depth, pinned)
+        stage_bytes = sum(map(footprint, early))
+        fitting = max(spare_bytes(launch.body, ctx, early) // stage_bytes, 2)
+        in_ring = ctx.target.has(thread_ops.ASYNC_COPY) and any(can_be_asynchronous(s, facts) for s in early.values())
+        counts = stage_counts(min(_stages(loop), fitting), min(_stages(loop) + 1, fitting), stage_bytes)
+        name = f"stages of {', '.join(tile.name for tile in early)}"
+        if (depth := ctx.choose(name, counts if in_ring else stage_counts(2, 2, 1), loop.span)) == 1:
+            return None
+        if in_ring:
+            how, result = f"through a ring of {depth} slots", _through_ring(loop, rest, early, depth, pinned)
         else:
             how, result = "through registers, one step ahead", _through_registers(loop, rest, early)
         for stmt in in_place:
             ctx.note(stmt.span, "copy", f"pipelined {how}")
         return result
 
-    body = map_statements(launch.body, change)
-    return launch.into(func, body=body, settings={**launch.settings, "stages": deepest})
+    return launch.into(func, body=map_statements(launch.body, change))
 
 
 def _stages(stmt: Stmt) -> int:

@@ -32,9 +32,10 @@ from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, stages_around
 from tl_passes_std.analysis.uniformity import is_exit
 from tl_passes_std.common import marks
+from tl_passes_std.common.choices import PRODUCER, SEVERE, SHARED_MEMORY, whether
 from tl_passes_std.common.gemm_plan import runs_in_background
 from tl_passes_std.common.marks import GROUP_WARPS, HAND_SCHEDULING, MOST_CONSUMER_GROUPS, Team
-from tl_passes_std.common.slots import NO_PRODUCER, in_slots, layout_with_slots, with_slots
+from tl_passes_std.common.slots import in_slots, layout_with_slots, with_slots
 from tl_passes_std.common.tree import allocate, block_count, bodies, fresh, header, is_parallel, map_bodies, walk
 from tl_passes_std.schedule.block_order import takes_unknown_time
 from tl_passes_std.schedule.bulk import Transfer
@@ -66,10 +67,16 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         )
         return func
 
+    # Its tiles share memory with nothing, so doing without it may free all of them.
+    uses = {PRODUCER: 1, SHARED_MEMORY: sum(bundle.bytes for bundle in specializer.bundles)}
+    gain = "the consumers would spend time and registers on loads"
+    if not specializer.supply.fit() or not whether(ctx, "producer", launch.span, gain, worth=SEVERE / 2, uses=uses):
+        return func
+    specializer.choose_persistence()
     # A lone group of consumers is better off sharing the processor with a second block.
     may_share = specializer.crowded and launch.threads == specializer.group
-    fits = specializer.supply.choose_depths(may_share, looks_ahead=specializer.crowded and specializer.persistent)
-    return specializer.build() if fits else func
+    specializer.supply.choose_depths(may_share, looks_ahead=specializer.crowded and specializer.persistent)
+    return specializer.build()
 
 
 def _obstacle(launch: Launch, ctx: Context) -> str | None:
@@ -83,8 +90,6 @@ def _obstacle(launch: Launch, ctx: Context) -> str | None:
     orders = (call.attrs["order"] for call in find(launch.body, Call) if ops.ATOMIC.matches(call))
     if any(order in ("acquire", "acq_rel", "seq_cst") for order in orders):
         return "the program waits for other blocks"
-    if ctx.options.get(NO_PRODUCER):
-        return "threads go round a loop different numbers of times"
     return None
 
 
@@ -101,19 +106,20 @@ class _Specializer:
         self.group = GROUP_WARPS * ctx.target.lanes
         self.gathered = sum(bundle.bytes for bundle in self.bundles if not bundle.by_engine)
         """Bytes that the producer's threads load themselves in one step."""
-        # A block that reads what others publish might wait for one that has yet to be started.
-        listens = any(ops.ATOMIC.matches(bind.value) for bind in find(self.launch.body, tirx.Bind))
-        # Blocks of unknown length are better dealt out by the hardware, as processors fall free.
-        self.persistent = ctx.options["tl.persistent_blocks"] and not listens and not takes_unknown_time(self.launch)
         count = static(block_count(self.launch.grid))
         self.crowded = count is None or count > ctx.target.processors
+
+    def choose_persistence(self) -> None:
+        # A block that reads what others publish might wait for one that has yet to be started.
+        listens = any(ops.ATOMIC.matches(bind.value) for bind in find(self.launch.body, tirx.Bind))
+        uneven = "the hardware deals out blocks of unknown length better" if takes_unknown_time(self.launch) else None
+        gain = "a block's first loads would not overlap the last one's stores"
+        is_legal = self.ctx.options["tl.persistent_blocks"] and not listens
+        self.persistent = is_legal and whether(self.ctx, "persistent", self.launch.span, gain, uneven)
 
     def _cluster_axis(self, streamed: Sequence[Transfer]) -> int | None:
         """The grid axis whose neighbours take the same path through the kernel, and have most loads in common."""
         if not (self.ctx.options["tl.clusters"] and self.ctx.target.max_cluster > 1):
-            return None
-        # A single wave waits on memory, not on the cache, unless its rows straddle cache lines.
-        if not (self.crowded or any(map(self.engine.straddles_lines, streamed))):
             return None
         steering = [header(outer) for b in self.bundles for load in b.loads for outer in load.around]
         steps = max(self.engine.facts.bounds(steer)[1] for steer in steering if steer.ty.dtype != "bool")  # type: ignore[union-attr]
@@ -127,7 +133,13 @@ class _Specializer:
             if (static(size) or 1) % 2 == 0 and not mentions([steering, named], {block})
         }
         best = max(shared, key=shared.__getitem__, default=None)
-        return best if best is not None and shared[best] and steps >= _CLUSTER_WORTHY_STEPS else None
+        if best is None or not shared[best]:
+            return None
+        doubt = "the loop is too short to repay their barriers" if steps < _CLUSTER_WORTHY_STEPS else None
+        if not (self.crowded or any(map(self.engine.straddles_lines, streamed))):
+            doubt = "a single wave waits on memory, and not on the cache"
+        gain = "neighbours would load the same tiles"
+        return best if whether(self.ctx, "clusters", self.launch.span, gain, doubt) else None
 
     def build(self) -> PrimFunc:
         launch, target, span = self.launch, self.ctx.target, self.launch.span
@@ -174,8 +186,7 @@ class _Specializer:
         ]
         body = sequence([*storage, *(stmt for ring in rings for stmt in ring.allocations()), warp, roles])
         launch = self.walk.resident() if self.walk else launch
-        deepest = max(bundle.depth for bundle in self.bundles)
-        settings = {**launch.settings, "specialized": True, "stages": deepest, "registers": registers, "min_blocks": 1}
+        settings = {**launch.settings, "specialized": True, "registers": registers, "min_blocks": 1}
         self._report()
         return launch.into(
             self.func, body=body, threads=block.size, host=launch.host + self.engine.maps, settings=settings

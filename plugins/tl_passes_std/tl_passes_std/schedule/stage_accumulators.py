@@ -28,9 +28,10 @@ from tl_core.ir.nodes import (
 )
 from tl_core.ir.op import with_args
 from tl_core.pipeline import Context
+from tl_passes_std.common.choices import SHARED_MEMORY, SLIGHT, whether
 from tl_passes_std.common.elementwise import plus, span_of
 from tl_passes_std.common.gemm_plan import runs_in_background
-from tl_passes_std.common.slots import MAX_STAGES, spare_bytes
+from tl_passes_std.common.slots import spare_bytes
 from tl_passes_std.common.tree import allocate, counted, footprint, map_lists, without
 from tl_passes_std.schedule.bulk_copies import Stores, stored
 
@@ -42,7 +43,7 @@ _PARTS = (1, 2, 4)
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
-    if MAX_STAGES in ctx.options or not ctx.target.has(thread_ops.BULK_STORE):
+    if not ctx.target.has(thread_ops.BULK_STORE):
         return func
     gemms = [call for call in find(launch.body, Call) if runs_in_background(call)]
     if not gemms:
@@ -90,6 +91,9 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
                 fits = footprint(staged) <= spare + freed - (depth - 1) * slot
                 if fits and not isinstance(stores.plan(_columns(tensor, 0, parts), whole(staged), op), str):
                     if carried is not None and parts == 1:
+                        break
+                    name, uses = f"stage {source.source.name}", {SHARED_MEMORY: footprint(staged) - freed}
+                    if not whether(ctx, name, stmt.span, "its stores would be narrow", worth=SLIGHT, uses=uses):
                         break
                     spare += freed - footprint(staged)
                     body[position] = _in_parts(stmt.value, source, staged, tensor, parts)

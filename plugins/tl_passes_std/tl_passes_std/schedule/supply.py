@@ -28,7 +28,7 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, stages_around, tile_loads
 from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.common.slots import spare_bytes, stage_limit
+from tl_passes_std.common.slots import spare_bytes, stage_counts
 from tl_passes_std.common.tree import bodies, defined_in, footprint
 from tl_passes_std.schedule.bulk import Engine, Transfer
 
@@ -66,7 +66,7 @@ class Supply:
         self.taken = {load.stmt for bundle in self.bundles for load in bundle.loads}
         # The program's own threads will want slots for the loads that are left to them.
         self._others = sum(
-            footprint(tile) * max(min(stages_around(first.around), stage_limit(ctx)) - 1, 0)
+            footprint(tile) * max(stages_around(first.around) - 1, 0)
             for tile, (first, *_) in by_tile.items()
             if first.stmt not in self.taken
         )
@@ -124,32 +124,37 @@ class Supply:
         sources = effects_of(load.stmt).reads
         return next(s for s in parts[start + 1 :] if s.same_as(load.readers[0]) or effects_of(s).writes & sources)
 
-    def choose_depths(self, may_share: bool, looks_ahead: bool) -> bool:
-        """Fits the rings into shared memory, then spends what is left on more slots. False if there are none.
+    def _spare(self, blocks: int = 1) -> int:
+        tiles = [tile for bundle in self.bundles for tile in bundle.tiles]
+        used = sum(bundle.depth * bundle.bytes for bundle in self.bundles) + self._others
+        return spare_bytes(self.launch.body, self.ctx, tiles, blocks) - used
+
+    def fit(self) -> bool:
+        """Fits the rings into shared memory. False if there are none, or they cannot fit."""
+        while self.bundles and self._spare() < 0:
+            if (deepest := max(self.bundles, key=lambda bundle: bundle.depth)).depth == 1:
+                return False
+            deepest.depth -= 1
+        return any(bundle.pipelined for bundle in self.bundles)
+
+    def choose_depths(self, may_share: bool, looks_ahead: bool) -> None:
+        """Spends what is left of shared memory on more slots.
 
         With `may_share`, room is left for a second block on the processor if it fits. With `looks_ahead`, a block
         goes on to another tile, so that even a load outside the loops gains from a second slot.
         """
-        limit, tiles = stage_limit(self.ctx), [tile for bundle in self.bundles for tile in bundle.tiles]
-        if not (limit and any(bundle.pipelined for bundle in self.bundles)):
-            return False
-
-        def spare(blocks: int = 1) -> int:
-            used = sum(bundle.depth * bundle.bytes for bundle in self.bundles) + self._others
-            return spare_bytes(self.launch.body, self.ctx, tiles, blocks) - used
-
-        while (deepest := max(self.bundles, key=lambda bundle: bundle.depth)).depth > limit or spare() < 0:
-            if deepest.depth == 1:
-                return False
-            deepest.depth -= 1
         # With a single ring, a step is too short to hide a load unless there is a third slot.
         streams = [bundle for bundle in self.bundles if bundle.pipelined]
         wanted = max(3 - streams[0].depth, 0) * streams[0].bytes if len(streams) == 1 else 0
-        blocks = 2 if may_share and spare(2) >= wanted else 1
-        for depth in range(2, min(_USEFUL_DEPTH, limit) + 1):
+        blocks = 2 if may_share and self._spare(2) >= wanted else 1
+        for depth in range(2, _USEFUL_DEPTH + 1):
             outer = [b for b in self.bundles if not b.pipelined and depth == 2 and looks_ahead]
             for growing in ([b for b in self.bundles if b.pipelined and b.depth < depth], outer):
-                if sum(bundle.bytes * (depth - bundle.depth) for bundle in growing) <= spare(blocks):
+                if sum(bundle.bytes * (depth - bundle.depth) for bundle in growing) <= self._spare(blocks):
                     for bundle in growing:
                         bundle.depth = depth
-        return True
+        best = max(bundle.depth for bundle in self.bundles)
+        stage_bytes = sum(bundle.bytes for bundle in self.bundles if bundle.depth == best)
+        limit = self.ctx.choose("stages", stage_counts(best, best, stage_bytes), self.launch.span)
+        for bundle in self.bundles:
+            bundle.depth = min(bundle.depth, limit)

@@ -11,9 +11,9 @@ from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, find, shape_of, statements, variables
 from tl_core.ir.thread_ops import BULK_LOAD
-from tl_core.pipeline import Context, Retry
+from tl_core.pipeline import Context
+from tl_passes_std.common.choices import SHARED_MEMORY
 from tl_passes_std.common.marks import STEPS, TEAM, is_scope
-from tl_passes_std.common.slots import MAX_STAGES, SCRATCH_BYTES
 from tl_passes_std.common.tree import allocations, annotate, bodies, header, stored_bits, without
 
 _SMALL = 1024
@@ -34,13 +34,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         if total <= limit:
             break
     else:
-        if stages := launch.settings.get("stages", 0):
-            raise Retry({MAX_STAGES: stages - 1})
-        if MAX_STAGES not in ctx.options:
-            raise Retry({MAX_STAGES: 0})
-        scratch = max((size for tile, size in sizes.items() if "scratch" in tiles[tile].annotations), default=0)
-        if (band := min(scratch, ctx.options[SCRATCH_BYTES]) // 4) >= _SMALL:
-            raise Retry({SCRATCH_BYTES: band})
+        ctx.run_short(SHARED_MEMORY, total - limit, "it does not fit in shared memory")
         listing = "".join(
             f"\n  {t.name}: {'×'.join(map(str, shape_of(t)))} {dtype_of(t)}, {sizes[t]:,} bytes" for t in sizes
         )

@@ -42,7 +42,9 @@ Known = tuple[Linear, ...]
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     aliases = set(filter(is_buffer, func.params)) if ctx.variant.overlapping else set()
-    return launch.into(func, body=_Guards(Facts(func), aliases).block(launch.body, ()))
+    in_grid = [shortfall(cast(block, dtype_of(size)) < size) for block, size in zip(launch.blocks, launch.grid)]
+    known = tuple(form for form, size in zip(in_grid, launch.grid) if form is not None and static(size) is None)
+    return launch.into(func, body=_Guards(Facts(func), aliases).block(launch.body, known))
 
 
 class _Guards:

@@ -4,6 +4,7 @@ Each piece of code is summed up by the accesses that may come before its first b
 A barrier goes wherever what is pending conflicts with what comes next. Teams order themselves against each other.
 """
 
+import sys
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,14 +18,14 @@ from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, extents_of, find, region, scope_of, sequence, starts_of, statements, static, store
 from tl_core.ir.op import Level, op_of, with_args
-from tl_core.pipeline import Context, Retry
+from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.hazards import Hazards, Touch
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
 from tl_passes_std.analysis.uniformity import Uniformity, is_exit, picks_team
+from tl_passes_std.common.choices import PING_PONG, PRODUCER
 from tl_passes_std.common.divergence import converge
 from tl_passes_std.common.marks import ASYNC, STEPS, SYNC_BLOCK, TEAM, Team, is_scope
-from tl_passes_std.common.slots import NO_PRODUCER
 from tl_passes_std.common.tree import allocations, bodies, header, rebuilt, team_around, walk, without
 from tl_passes_std.thread.allocate_shared import size_of
 
@@ -125,6 +126,7 @@ def _reads_first(stmt: Stmt) -> list[Stmt]:
 
 class _Placer:
     def __init__(self, func: PrimFunc, launch: Launch, ctx: Context) -> None:
+        self.ctx = ctx
         self.uniformity, self.specialized = Uniformity(launch), launch.settings.get("specialized")
         tiles = allocations(launch.body, Scope.SHARED)
         extents = {t: range(s.annotations["offset"], s.annotations["offset"] + size_of(s)) for t, s in tiles.items()}
@@ -161,7 +163,7 @@ class _Placer:
         if teams:
             self._append(piece, teams, place, teams.code[0].span)
         if self.specialized and _interrupts_turn(piece.code):
-            raise Retry({"tl.take_turns": False})
+            self.ctx.run_short(PING_PONG, sys.maxsize, "a barrier would fall within a turn")
         return piece
 
     def _conflicts(self, earlier: list[Touch], later: list[Touch], place: _Place) -> bool:
@@ -194,7 +196,7 @@ class _Placer:
             inner = self.block(stmt.body, _Place(team, np.ones(team.size, bool)))
             if thread_ops.SYNC_ANY in effects_of(inner.code).ops:
                 if self.specialized:
-                    raise Retry({NO_PRODUCER: True})
+                    self.ctx.run_short(PRODUCER, 1, "threads go round a loop different numbers of times")
                 problem = "threads of one warp group take different paths around work that they must do together"
                 raise CompileError(problem, stmt.span, "Make the condition the same for the whole group.")
             if inner.last and stmt in self.returning:

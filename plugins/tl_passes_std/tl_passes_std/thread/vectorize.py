@@ -36,11 +36,11 @@ from tl_core.ir.nodes import (
 from tl_core.ir.op import Level, with_args
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.conditions import COMPARISONS, same_for_all, shortfall, throughout
-from tl_passes_std.analysis.facts import Facts, at
+from tl_passes_std.analysis.facts import Facts, at, is_arithmetic
 from tl_passes_std.analysis.linear import DIVISIONS, Linear, mentions
 from tl_passes_std.analysis.tables import power_of_two_in
 from tl_passes_std.common.elementwise import indices_of
-from tl_passes_std.common.tree import bodies, counted, fresh, map_bodies, stored_bits, walk
+from tl_passes_std.common.tree import bodies, counted, defined_in, fresh, map_bodies, stored_bits, walk
 from tl_passes_std.thread.flatten import granules_of
 from tl_passes_std.thread.runs import adjacent, covering_loads, widest_access
 
@@ -115,10 +115,20 @@ def _carried(stmt: tirx.For) -> set[Var]:
         if mode not in "wu" or (independent and scope_of(buffer) != Scope.LOCAL):
             continue
         others = [_index(access.node) for access in accesses if access.buffer.same_as(buffer)]
-        alike = independent or all(tvm_ffi.structural_equal(index, _index(node)) for index in others)
+        alike = independent or all(_never_cross(index, _index(node), stmt) for index in others)
         if not (alike and Linear.of(_index(node)).slope(lane)):
             carried.add(buffer)
     return carried
+
+
+def _never_cross(index: Expr, other: Expr, stmt: tirx.For) -> bool:
+    """Whether two accesses meet in the same step or not at all, as those to `i` and to `i + extent` do."""
+    if tvm_ffi.structural_equal(index, other):
+        return True
+    apart, slope, extent = Linear.of(index, other), Linear.of(index).slope(stmt.loop_var), static(stmt.extent)
+    is_steady = is_arithmetic(index) or not effects_of(index).reads & effects_of(stmt.body).writes
+    is_steady = is_steady and not mentions(index, set(defined_in(stmt.body)))
+    return bool(slope and extent and is_steady and not apart.terms and abs(apart.constant) >= abs(slope) * extent)
 
 
 def _may_distribute(stmt: tirx.For, ctx: Context) -> bool:

@@ -15,6 +15,7 @@ from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import (
     Index,
     Scope,
+    all_of,
     buffer,
     cast,
     const,
@@ -35,6 +36,7 @@ from tl_core.ir.nodes import (
 )
 from tl_core.ir.op import Op, op_of
 from tl_core.pipeline import Context
+from tl_passes_std.analysis.conditions import conjuncts
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.facts import at as fixed_at
 from tl_passes_std.analysis.linear import Linear
@@ -61,7 +63,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
 
     launch = replace(launch, body=map_teamwise(replace(launch, body=_with_reducers(launch)), expand))
     sized = map_teamwise(
-        launch, lambda stmt, team: _sized(Parallel.of(stmt), team, facts) if is_parallel(stmt) else None
+        launch, lambda stmt, team: _sized(_narrowed(Parallel.of(stmt)), team, facts) if is_parallel(stmt) else None
     )
     return launch.into(func, body=with_steps_reduced(replace(launch, body=sized), ctx, facts))
 
@@ -220,6 +222,21 @@ def _fragment_limits(nest: Parallel, var: Var, facts: Facts) -> list[int]:
 def _lazy_loads(node: Expr) -> list[Expr]:
     sides = node.args[1:] if ops.IF_THEN_ELSE.matches(node) else [] if isinstance(node, Call) else [node.b]
     return find(list(sides), TensorLoad)
+
+
+def _narrowed(nest: Parallel) -> Parallel:
+    """`for i in Parallel(32): if i < 16: ...` has 16 steps, which can then follow one half of a fragment."""
+    guard = nest.body
+    if not isinstance(guard, tirx.IfThenElse) or guard.else_case is not None:
+        return nest
+    extents, tests = dict(zip(nest.vars, nest.extents)), []
+    for test in conjuncts(guard.condition):
+        is_limit = isinstance(test, tirx.LT) and test.a in extents and static(extents[test.a]) is not None
+        if is_limit and (limit := static(test.b)) and 0 < limit < extents[test.a] and extents[test.a] % limit == 0:
+            extents[test.a] = limit
+        else:
+            tests.append(test)
+    return replace(nest, extents=tuple(extents.values()), body=when(all_of(tests), guard.then_case, guard.span))
 
 
 def _sized(nest: Parallel, team: Team, facts: Facts) -> Stmt:

@@ -33,6 +33,7 @@ from tl_core.ir.op import Level, with_args
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import is_arithmetic
 from tl_passes_std.analysis.linear import Linear, mentions
+from tl_passes_std.common.choices import whether
 from tl_passes_std.common.elementwise import indices_of
 from tl_passes_std.common.marks import COMBINE
 from tl_passes_std.common.slots import in_slots, with_slots
@@ -56,7 +57,11 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     count = threads * min(ctx.target.vector_bytes * 8 // narrowest, _MOST_LANES) // largest
     axis = next((n for n, size in enumerate(launch.grid) if (static(size) or count) >= count), None)
     blocks = static(block_count(launch.grid))
-    if count < 2 or axis is None or (blocks is not None and blocks < count * _BLOCKS_EACH * ctx.target.processors):
+    if count < 2 or axis is None:
+        return func
+    is_sparse = blocks is not None and blocks < count * _BLOCKS_EACH * ctx.target.processors
+    doubt = "too few blocks would be left to fill the GPU" if is_sparse else None
+    if not whether(ctx, "merged", launch.span, "a thread would have less than a vector to do", doubt):
         return func
     size = launch.grid[axis]
     grid = (*launch.grid[:axis], (size - 1) // count + 1, *launch.grid[axis + 1 :])

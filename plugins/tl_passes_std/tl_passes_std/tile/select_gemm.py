@@ -33,6 +33,7 @@ from tl_core.ir.op import attrs_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.tables import divisors
+from tl_passes_std.common.choices import SEVERE, whether
 from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands
 from tl_passes_std.common.marks import GROUP_WARPS, MOST_CONSUMER_GROUPS, Team
 from tl_passes_std.common.panels import exposed_tiles, panel_layouts, row_group
@@ -81,6 +82,9 @@ class _Selector:
         shape, sums = (a.size[0], b.size[0]), _accumulator(dtype_of(c.source))
         self.options = {**self.ctx.options, "tl.allow_tf32": True} if "tf32" in attrs_of(gemm) else self.ctx.options
         plan, why_not = self._from_shared(a, b, sums, team.size)
+        gain = "the operands would pass through registers"
+        if plan and not whether(self.ctx, f"{c.source.name} from shared memory", span, gain, worth=SEVERE):
+            plan = None
         plan = plan or self._from_registers(gemm, a, b, sums, team.size)
         became = str(plan) if plan else f"multiply-adds, as {self._why_plain(a, b, sums, team.size)}"
         self.ctx.note(span, "gemm", became + (f"; {why_not}" if why_not and plan else ""))

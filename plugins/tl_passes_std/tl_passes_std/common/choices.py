@@ -1,0 +1,29 @@
+"""What the standard passes' choices have in common: the resources that may run out, and a scale of costs."""
+
+from collections.abc import Mapping
+
+from tvm.ir import Span
+
+from tl_core.pipeline import Alternative, Context
+
+SHARED_MEMORY = "shared memory"
+"""In bytes."""
+PRODUCER = "a producer"
+PING_PONG = "ping-pong"
+
+SLIGHT, MODERATE, SEVERE = 0.01, 0.1, 2.0
+"""Costs for the choices that are ranked by a rule, and not by an estimate."""
+
+
+def whether(
+    ctx: Context,
+    name: str,
+    span: Span | None,
+    gain: str,
+    doubt: str | None = None,
+    worth: float = MODERATE,
+    uses: Mapping[str, int] | None = None,
+) -> bool:
+    """Whether to use an optimisation. By default it is used unless there is a `doubt`."""
+    used = Alternative(True, worth if doubt else 0, doubt or "", uses or {})
+    return bool(ctx.choose(name, [used, Alternative(False, 0 if doubt else worth, gain)], span))

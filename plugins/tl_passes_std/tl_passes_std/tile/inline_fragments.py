@@ -1,0 +1,115 @@
+"""Computes a fragment's elements where they are used, when the fragments would not fit in registers.
+
+    for i, j in Parallel(4, 8192):
+        x[i, j] = float32(X[i, j])          =>     for i, j in Parallel(4, 8192):
+    for i, j in Parallel(4, 8192):                     total[i] += float32(X[i, j])
+        total[i] += x[i, j]
+
+It is safe when:
+
+- each loop that writes the fragment gives all of it a value, and does nothing else;
+- those loops and all the uses are in one list of statements;
+- nothing that the value reads changes between the loop and the end of the statement that uses it.
+
+So that no work is added, each value may be used only once.
+"""
+
+from typing import NamedTuple
+
+from tvm import tirx
+from tvm.ir import Expr, TensorLoad, Var
+from tvm.tirx import PrimFunc, Stmt
+from tvm_ffi import StructuralKey
+
+from tl_core.ir.effects import effects_of
+from tl_core.ir.launch import Launch
+from tl_core.ir.nodes import Scope, rewrite, scope_of, shape_of, statements, static
+from tl_core.ir.op import Level
+from tl_core.pipeline import Context
+from tl_passes_std.analysis.facts import at
+from tl_passes_std.common.choices import SEVERE, whether
+from tl_passes_std.common.marks import COMBINE, HAND_SCHEDULING, TEAM, is_scope
+from tl_passes_std.common.tree import allocations, footprint, is_parallel, map_lists, walk, without
+
+
+class _Definition(NamedTuple):
+    indices: list[Var]
+    value: Expr
+
+
+def run(func: PrimFunc, ctx: Context) -> PrimFunc:
+    launch = Launch.of(func)
+    held = allocations(launch.body, Scope.FRAGMENT)
+    room = 4 * min(ctx.target.registers, launch.threads * ctx.target.thread_registers)
+    large = [tile for tile, stmt in held.items() if not stmt.annotations and 2 * footprint(tile) >= room]
+    if sum(map(footprint, large)) <= room or effects_of(launch.body).ops & HAND_SCHEDULING:
+        return func
+    if any(is_scope(stmt, TEAM) for stmt, _ in walk(launch.body)):
+        return func
+    body = map_lists(launch.body, lambda parts: [each for stmt in parts for each in _without_lone_loop(stmt)])
+    for tile in large:
+        changed = _inlined(body, tile, ctx)
+        if changed is not None and whether(ctx, f"inline {tile.name}", held[tile].span, "it would spill", worth=SEVERE):
+            body = changed
+    return launch.into(func, body=body)
+
+
+def _without_lone_loop(stmt: Stmt) -> list[Stmt]:
+    is_lone = isinstance(stmt, tirx.For) and not is_parallel(stmt) and static(stmt.extent) == 1
+    if not is_lone or any(isinstance(inner, tirx.Break) for inner, _ in walk(stmt)):
+        return [stmt]
+    return statements(at(stmt.body, {stmt.loop_var: 0}))
+
+
+def _definition(stmt: Stmt, tile: Var) -> _Definition | None:
+    extents = {}
+    while isinstance(stmt, tirx.For):
+        extents[stmt.loop_var], stmt = static(stmt.extent), stmt.body
+    if not (isinstance(stmt, tirx.BufferStore) and stmt.buffer.same_as(tile) and effects_of(stmt.value).only_computes):
+        return None
+    indices = list(stmt.indices)
+    is_whole = len(set(indices)) == len(extents) and tuple(map(extents.get, indices)) == shape_of(tile)
+    own = [load for tensor, _, load in effects_of(stmt.value).accesses if tensor.same_as(tile)]
+    is_pointwise = all(all(map(Expr.same_as, load.indices, indices)) for load in own)
+    return _Definition(indices, stmt.value) if is_whole and is_pointwise else None
+
+
+def _inlined(body: Stmt, tile: Var, ctx: Context) -> Stmt | None:
+    """None if the fragment has to stay."""
+
+    def change(parts: list[Stmt]) -> list[Stmt]:
+        out, current, uses = [], None, 0
+        for stmt in parts:
+            effects, defined = effects_of(stmt), _definition(stmt, tile)
+            reads = [node for tensor, mode, node in effects.accesses if tensor.same_as(tile) and mode == "r"]
+            if current and not defined and _changes(stmt, current.value, ctx):
+                current = None
+            uses += len(set(map(StructuralKey, reads)))
+            if (tile in effects.writes and not defined) or (reads and not (current and uses == 1)):
+                return parts
+            stmt = _substituted(stmt, tile, current) if reads and current else stmt
+            if defined:
+                current, uses = _definition(stmt, tile), 0
+            else:
+                out.append(stmt)
+        return out
+
+    # A use that is left anywhere, as after the loop that held the definition, undoes it all.
+    changed = map_lists(body, change)
+    if tile in effects_of(changed).buffers:
+        return None
+    return without(changed, lambda stmt: isinstance(stmt, tirx.AllocBuffer) and stmt.buffer.same_as(tile))
+
+
+def _changes(stmt: Stmt, value: Expr, ctx: Context) -> bool:
+    reads, effects = effects_of(value).reads, effects_of(stmt)
+    are_global = (any(scope_of(tensor) == Scope.GLOBAL for tensor in side) for side in (reads, effects.writes))
+    orders = any(op.level is Level.THREAD for op in effects.ops - {COMBINE})
+    return bool(reads & effects.writes) or (ctx.variant.overlapping and all(are_global)) or (orders and bool(reads))
+
+
+def _substituted(stmt: Stmt, tile: Var, definition: _Definition) -> Stmt:
+    def value_at(load: TensorLoad) -> Expr:
+        return at(definition.value, dict(zip(definition.indices, load.indices))) if load.source.same_as(tile) else load
+
+    return rewrite(stmt, TensorLoad, value_at)
