@@ -17,6 +17,7 @@ import tl_core.language as T
 def program(X: T.Tensor((4096, 4096), "float16"), Y: T.Tensor((4096, 8192), "float32"), Z: T.Tensor((64,), "float32")):
     with T.Kernel(4, threads=128) as bx:
         tx = T.get_thread_binding()
+        i0, q0 = tx, Z[tx % 64]
         f0 = T.alloc_fragment((64, 64), "float32")
         T.copy(X[bx * 64, 0], f0)
 """
@@ -61,6 +62,14 @@ PIECES = {
     "atomics": """
         for i, j in T.Parallel(64, 64):
             T.atomic_add(Z[j], f0[i, j] * {n})
+    """,
+    "indices": """
+        i{n} = (i{p} * 3 + i{p} // 2) % 4096
+        Y[i{n}, {n}] = X[tx, i{n}]
+    """,
+    "divisions": """
+        q{n} = q{p} // 1.5 + q{p} % 7.0
+        Y[bx * 128 + tx, {n}] = q{n}
     """,
     "scalars": """
         v{n} = X[tx, {n}] * 2
