@@ -105,3 +105,13 @@ def test_lanes_that_do_not_fit_are_refused(misuse, message):
         def program(X: T.Tensor((8,), "float32")):
             with T.Kernel(1):
                 misuse(X)
+
+
+def test_a_vector_dtype_packs_its_arguments(target):
+    @T.prim_func
+    def program(X: T.Tensor((2,), "float32"), Y: T.Tensor((2,), "bfloat16")):
+        with T.Kernel(1, threads=1):
+            Y[0:2] = T.bfloat16x2(X[1], X[0])
+
+    kernel = tl_core.compile(program, out_idx=-1, target=target)
+    assert tl_core.testing.run(kernel, np.array([3, 5], "float32")).tolist() == [5, 3]

@@ -135,3 +135,17 @@ def test_threads_that_order_their_own_stores_and_only_read_through_a_pointer_nee
     x = numbers(256)
     assert_array_equal(run(kernel, x, np.arange(256, dtype="int32")[::-1].copy()), x[::-1])
     assert "tl_sync" not in kernel.get_kernel_source()
+
+
+def test_a_large_fragment_that_carries_a_value_to_the_next_step_stays(target):
+    @T.prim_func
+    def program(X: T.Tensor((3, 1200), "float32"), Y: T.Tensor((3, 1200), "float32")):
+        with T.Kernel(1, threads=1):
+            previous = T.alloc_fragment((1200,), "float32")
+            T.fill(previous, 7)
+            for k in T.serial(3):
+                T.copy(previous, Y[k, :])
+                T.copy(X[k, :], previous)
+
+    x = numbers(3, 1200)
+    assert_array_equal(run(compiled(program, target)[0], x), [[7] * 1200, x[0], x[1]])

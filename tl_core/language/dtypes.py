@@ -67,9 +67,11 @@ class DType(str):
     def __new__(cls, given: Any) -> "DType":
         return super().__new__(cls, _spelt(given) if is_dtype(given) else dtype_name(given))
 
-    def __call__(self, value: Any) -> Any:
-        from tl_core.language.vectors import converted  # values have dtypes, and dtypes make values
+    def __call__(self, value: Any, *more_lanes: Any) -> Any:
+        from tl_core.language.vectors import Vector, converted  # values have dtypes, and dtypes make values
 
+        if more_lanes:
+            value = Vector(converted(lane, dtypes.split_lanes(str(self))[0]) for lane in (value, *more_lanes))
         return converted(float(value) if isinstance(value, str) else value, self)
 
     def __eq__(self, other: object) -> bool:
@@ -87,7 +89,7 @@ class DType(str):
 
     @property
     def lanes(self) -> int:
-        return dtypes.split_lanes(str(self))[1]
+        return dtypes.dtypes.split_lanes(str(self))[1]
 
     def with_lanes(self, lanes: int) -> "DType":
         return DType(dtypes.with_lanes(str(self), lanes))
@@ -105,7 +107,7 @@ class DType(str):
 
     def as_torch(self) -> Any:
         """That of the tensors which a kernel takes: uint8 for a dtype of 4 bits."""
-        return getattr(importlib.import_module("torch"), dtypes.stored_as(dtypes.split_lanes(str(self))[0]))
+        return getattr(importlib.import_module("torch"), dtypes.stored_as(dtypes.dtypes.split_lanes(str(self))[0]))
 
 
 DataType = DType

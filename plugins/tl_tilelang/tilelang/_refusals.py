@@ -16,7 +16,7 @@ class _Refused(type):
         raise fault(f"{cls.path} is part of TileLang, but not of tl-core", cls.advice)
 
     def __getattr__(cls, name: str) -> type:
-        if name.startswith("_"):
+        if name.startswith("__"):
             raise AttributeError(name)
         return refusal(f"{cls.path}.{name}", cls.advice)
 

@@ -11,9 +11,10 @@ It is safe when:
 - those loops and all the uses are in one list of statements;
 - nothing that the value reads changes between the loop and the end of the statement that uses it.
 
-So that no work is added, each value may be used only once.
+So that no work is added, each element may be used only once.
 """
 
+import math
 from typing import NamedTuple
 
 from tvm import tirx
@@ -29,7 +30,7 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import at
 from tl_passes_std.common.choices import SEVERE, whether
 from tl_passes_std.common.marks import COMBINE, HAND_SCHEDULING, TEAM, is_scope
-from tl_passes_std.common.tree import allocations, footprint, is_parallel, map_lists, walk, without
+from tl_passes_std.common.tree import allocations, bodies, footprint, is_parallel, map_lists, walk, without
 
 
 class _Definition(NamedTuple):
@@ -77,7 +78,12 @@ def _definition(stmt: Stmt, tile: Var) -> _Definition | None:
 def _inlined(body: Stmt, tile: Var, ctx: Context) -> Stmt | None:
     """None if the fragment has to stay."""
 
+    def accesses_in(node: object) -> int:
+        return sum(access.buffer.same_as(tile) for access in effects_of(node).accesses)
+
     def change(parts: list[Stmt]) -> list[Stmt]:
+        if accesses_in(parts) != accesses_in(body):  # a value might be wanted outside the list
+            return parts
         out, current, uses = [], None, 0
         for stmt in parts:
             effects, defined = effects_of(stmt), _definition(stmt, tile)
@@ -87,6 +93,8 @@ def _inlined(body: Stmt, tile: Var, ctx: Context) -> Stmt | None:
             uses += len(set(map(StructuralKey, reads)))
             if (tile in effects.writes and not defined) or (reads and not (current and uses == 1)):
                 return parts
+            if reads and _steps_reading(stmt, tile) > math.prod(shape_of(tile)):
+                return parts
             stmt = _substituted(stmt, tile, current) if reads and current else stmt
             if defined:
                 current, uses = _definition(stmt, tile), 0
@@ -94,11 +102,17 @@ def _inlined(body: Stmt, tile: Var, ctx: Context) -> Stmt | None:
                 out.append(stmt)
         return out
 
-    # A use that is left anywhere, as after the loop that held the definition, undoes it all.
     changed = map_lists(body, change)
     if tile in effects_of(changed).buffers:
         return None
     return without(changed, lambda stmt: isinstance(stmt, tirx.AllocBuffer) and stmt.buffer.same_as(tile))
+
+
+def _steps_reading(stmt: Stmt, tile: Var) -> float:
+    readers = (around for part, around in walk(stmt) if not bodies(part) and tile in effects_of(part).reads)
+    loops = ([outer for outer in around if not isinstance(outer, tirx.IfThenElse)] for around in readers)
+    trips = ([(isinstance(each, tirx.For) and static(each.extent)) or math.inf for each in nest] for nest in loops)
+    return max(map(math.prod, trips), default=math.inf)
 
 
 def _changes(stmt: Stmt, value: Expr, ctx: Context) -> bool:
