@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tvm.target import Target as TvmTarget
 
@@ -21,7 +21,7 @@ _PACKAGES = {"cpu": "tl-cpu", "cuda": "tl-cuda", "hip": "tl-hip", "sim": "tl-sim
 _ARCHITECTURE_PREFIXES = {"sm_": "cuda", "gfx": "hip"}
 _TILELANG_KINDS = {"c": "cpu", "llvm": "cpu", "rocm": "hip"}
 
-TargetLike = str | Mapping[str, object] | TvmTarget | None
+TargetLike: TypeAlias = str | Mapping[str, object] | TvmTarget | None
 """A name, or one of TileLang's spellings: "cuda -arch=sm_90", {"kind": "cuda", "arch": "sm_90"}, or TVM's `Target`."""
 
 

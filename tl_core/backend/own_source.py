@@ -107,7 +107,7 @@ class OwnSource:
         waiting = [(Path(), self.text + macros)] if self.text else []
         for folder, text in waiting:
             for name in _header_names(text):
-                for path in (Path(place, name) for place in (folder, *self.flags.folders)):
+                for path in (Path(place, name) for place in [folder, *map(Path, self.flags.folders)]):
                     if (content := _read(path)) is not None and (whole := path.resolve()) not in found:
                         found[whole] = content
                         waiting.append((path.parent, content))

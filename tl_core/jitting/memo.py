@@ -42,7 +42,7 @@ def frozen(values: Iterable[Any]) -> Hashable:
     """A key for any values."""
     key: list[Hashable] = []
     for value in values:
-        kind = type(value)
+        kind: Any = type(value)
         freeze = _FREEZERS[kind]
         key += (kind, value if freeze is None else freeze(value))
     return tuple(key)
@@ -101,7 +101,7 @@ class Memo:
     def __init__(self, make: Callable[..., Kernel]) -> None:
         self._make = make
         self.entries: dict[Hashable, list[Entry]] = {}
-        self.quick: dict[Hashable, tuple[Callable[..., Any], Callable[[], bool]]] = {}
+        self.quick: dict[Hashable, Any] = {}
         """By keys that are cheap to make, for the calls whose arguments are all plain."""
         self.unknown: str | None = None
         """Why the latest kernel could not be remembered."""

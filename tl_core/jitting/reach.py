@@ -46,7 +46,7 @@ _PARTS: dict[Any, tuple[str, ...]] = {
     staticmethod: ("__func__",),
 }
 _LRU_CACHE = type(functools.cache(len))
-_VIEWS = type({}.keys()), type({}.values())
+_VIEWS: tuple[type, ...] = type({}.keys()), type({}.values())
 
 
 class Unknown(Exception):

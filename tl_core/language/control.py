@@ -99,17 +99,7 @@ def _branched(test: Value, pairs: list[tuple[Value, Value]], blocks: tuple[Block
 
 def logical(is_and: bool, left: Any, *rest: Thunk) -> Any:
     """`and` or `or` in a condition. Once a device value takes part, the result is a bool."""
-    if not rest:
-        return left
-    test = truth(left)
-    if not isinstance(test, Value):
-        return logical(is_and, rest[0](), *rest[1:]) if test == is_and else left
-
-    def right() -> Any:
-        return truth(logical(is_and, rest[0](), *rest[1:]))
-
-    result = choose(test, right, lambda: False) if is_and else choose(test, lambda: True, right)
-    return _as_logical(is_and, test, result)
+    return either(is_and, truth(left), *(lambda right=right: truth(right()) for right in rest))
 
 
 def _as_logical(is_and: bool, test: Value, result: Value) -> Any:

@@ -89,7 +89,7 @@ class DType(str):
 
     @property
     def lanes(self) -> int:
-        return dtypes.dtypes.split_lanes(str(self))[1]
+        return dtypes.split_lanes(str(self))[1]
 
     def with_lanes(self, lanes: int) -> "DType":
         return DType(dtypes.with_lanes(str(self), lanes))
@@ -107,7 +107,7 @@ class DType(str):
 
     def as_torch(self) -> Any:
         """That of the tensors which a kernel takes: uint8 for a dtype of 4 bits."""
-        return getattr(importlib.import_module("torch"), dtypes.stored_as(dtypes.dtypes.split_lanes(str(self))[0]))
+        return getattr(importlib.import_module("torch"), dtypes.stored_as(dtypes.split_lanes(str(self))[0]))
 
 
 DataType = DType

@@ -91,7 +91,7 @@ def _parts(label: str, value: Any) -> Iterator[tuple[str, Callable[[], list[Any]
 
 def places(roots: Mapping[str, Any]) -> list[Place]:
     """Where the state lies that code can reach from these names, as it is now."""
-    found, seen, level = [], set(), list(roots.items())
+    found, seen, level = [], set[int](), list(roots.items())
     for _ in range(_DEPTH):
         fresh = {id(value): (label, value) for label, value in level if id(value) not in seen}
         seen.update(fresh)

@@ -28,7 +28,7 @@ def convert(value: np.ndarray, conversion: Conversion, random: np.ndarray | None
     else:
         carries = rest >= 0.5 if rounding == "rna" else (rest > 0) & away
     size = (whole + carries) * step
-    stops = saturate | (np.logical_not(away) & np.isfinite(exact))
+    stops = saturate | (~np.asarray(away) & np.isfinite(exact))
     size = np.where(size > largest, np.where(stops, largest, np.inf), size)
     return np.copysign(size, exact).astype(np.float32).astype(computed_as(dtype))[()]
 

@@ -11,8 +11,8 @@ DEFAULTS = {"tl.allow_tf32": True, "tl.approximate_intrinsics": True, "tl.e8m0_r
 """Where TileLang differs from tl-core on purpose. A program's own options, and its caller's, come before these."""
 
 
-@functools.wraps(_language.Kernel)
-def Kernel(*blocks: Any, **options: Any) -> Any:  # type: ignore[no-redef]
+@functools.wraps(_language.Kernel)  # type: ignore[no-redef]
+def Kernel(*blocks: Any, **options: Any) -> Any:
     _language.annotate_pass_configs(DEFAULTS, override=False)
     return _language.Kernel(*blocks, **options)
 
