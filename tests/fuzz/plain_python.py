@@ -64,7 +64,7 @@ _RISKY = [
     "([{}, 1] < [{}, 2])", "len({{{}, {}}})", "max({}, {}, key=abs)", "state.advance()", "state.log({})", "tick()",
     "next(source)", "len(items)", "state.at", "(X[b] == 1).sum()",
     "(X[b, 0:1] == {}).sum()",
-    "pow({}, 2, 5)",
+    "pow({}, 2, 5)", "(({} < 1) is True)",
 ]
 # fmt: on
 

@@ -131,6 +131,8 @@ for i in T.serial(4):
     memo[0].setdefault("next", i + 1)
 I[0] = memo[0]["next"]  # `i` is used outside the block that made it
 
+I[0] = 1 if (tx > 0) is True else 0  # `is` cannot compare a device value
+
 I[0] = {0: 1}.get(tx, 2)  # Python needs a key here
 
 tiles = []

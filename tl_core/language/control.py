@@ -134,13 +134,21 @@ def compare(left: Any, *links: tuple[str, Thunk]) -> Any:
     if name in ("in", "not in"):
         found = _contains(right, left)
         result = found if name == "in" else (~found if isinstance(found, Value) else not found)
+    elif name in ("is_", "is_not") and _has_no_identity(left, right):
+        raise fault("`is` cannot compare a device value with a number", "Use == or !=.")
     else:
         result = getattr(operator, name)(left, right)
     return logical(True, result, lambda: compare(right, *rest)) if rest else result
 
 
+def _has_no_identity(a: Any, b: Any) -> bool:
+    are_numbers = all(isinstance(side, Value | int | float) for side in (a, b))
+    return are_numbers and a is not b and any(isinstance(side, Value) for side in (a, b))
+
+
 def _contains(items: Any, item: Any) -> Any:
-    if not isinstance(item, Value):
+    among_values = isinstance(items, list | tuple) and any(isinstance(other, Value) for other in items)
+    if not isinstance(item, Value) and not (among_values and isinstance(item, int | float)):
         return item in items
     return logical(False, False, *(lambda other=other: item == operand(other) for other in items))
 

@@ -97,7 +97,7 @@ class _Rewriter(ast.NodeTransformer):
         )
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        if len(node.ops) == 1 and not isinstance(node.ops[0], ast.In | ast.NotIn):
+        if len(node.ops) == 1 and not isinstance(node.ops[0], ast.In | ast.NotIn | ast.Is | ast.IsNot):
             return self.generic_visit(node)
         links = [
             ast.Tuple([ast.Constant(_OPERATORS[type(op)]), _later(self.visit(right))], ast.Load())

@@ -4,11 +4,14 @@ Such a block is traced once, however often it runs. A helper that counts its cal
 """
 
 import operator
+import random
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from types import FunctionType, GeneratorType, MethodType, ModuleType
+from functools import cached_property, partial
+from types import BuiltinMethodType, FunctionType, GeneratorType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 _DEPTH = 4
 _MOST_ITEMS = 256
@@ -17,7 +20,7 @@ _FOREIGN = ("tl_core", "tvm", "tvm_ffi", "torch", "numpy", "logging")
 
 
 def same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and (a == b or (a != a and b != b)))
 
 
 class Place(NamedTuple):
@@ -54,26 +57,42 @@ def _slot(owner: Any, name: str) -> list[Any]:
     return [getattr(owner, name, None)]
 
 
+def _numbers(mapping: Mapping[Any, Any], owner: type) -> list[Any]:
+    numbers = (key for key, value in mapping.items() if isinstance(value, int | float))
+    return [sum(not isinstance(getattr(owner, str(key), None), cached_property) for key in numbers)]
+
+
 def _is_foreign(module: object) -> bool:
     return str(module).partition(".")[0] in _FOREIGN
 
 
 def _parts(label: str, value: Any) -> Iterator[tuple[str, Callable[[], list[Any]]]]:
-    """A key or an attribute that is new is taken for a memo, and is not watched."""
+    """A key or an attribute that is new is taken for a memo, unless it holds a number and so may be a counter."""
     if isinstance(value, list | tuple | set | deque):
         if len(value) <= _MOST_ITEMS:
             yield label, partial(list, value)
     elif isinstance(value, dict):
         if len(value) <= _MOST_ITEMS:
             yield from ((label, partial(_item, value, key)) for key in value)
+            yield label, partial(_numbers, value, dict)
+    elif isinstance(value, np.ndarray | bytearray):
+        if np.size(value) <= _MOST_ITEMS:
+            yield label, lambda: np.ravel(value).tolist()
+    elif value is random or isinstance(value, random.Random):
+        yield label, lambda: [hash(value.getstate())]
     elif isinstance(value, Iterator):
         yield label, partial(_progress, value)
+    elif isinstance(value, partial):
+        yield label, lambda: [value.func, *value.args, *value.keywords.values()]
+    elif isinstance(value, BuiltinMethodType | MethodWrapperType):
+        yield label, lambda: [value.__self__]
     elif isinstance(value, MethodType):
         yield label, lambda: [value.__self__, value.__func__]
     elif isinstance(value, FunctionType) and not _is_foreign(value.__globals__.get("__name__")):
         code, space = value.__code__, value.__globals__
         yield from ((name, partial(_cell, cell)) for name, cell in zip(code.co_freevars, value.__closure__ or ()))
         yield from ((name, partial(_item, space, name)) for name in code.co_names if name in space)
+        yield label, lambda: [*(value.__defaults__ or ()), *vars(value).values()]
     elif not isinstance(value, ModuleType | int | float | str | None):
         kind = value if isinstance(value, type) else type(value)
         own = getattr(value, "__dict__", {})
@@ -86,6 +105,7 @@ def _parts(label: str, value: Any) -> Iterator[tuple[str, Callable[[], list[Any]
         yield from ((f"{label}.{name}", partial(_slot, value, name)) for name in slots)
         inherited = {name for name, each in vars(kind).items() if isinstance(each, int | float)} - set(own)
         yield from ((f"{label}.{name}", partial(_slot, value, name)) for name in inherited if not name.startswith("__"))
+        yield label, partial(_numbers, own, kind)
         yield kind.__name__, lambda: [kind]
 
 
