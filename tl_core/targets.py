@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tvm.target import Target as TvmTarget
 
 from tl_core import plugins
-from tl_core.errors import ConfigError, suggestion
+from tl_core.errors import ConfigError, PluginError, suggestion
 
 if TYPE_CHECKING:
     from tl_core.backend.backend import Backend
+    from tl_core.backend.target import Target
 
 # Only for messages: the package to install for a name that nothing answers to.
 _PACKAGES = {"cpu": "tl-cpu", "cuda": "tl-cuda", "hip": "tl-hip", "sim": "tl-sim"}
@@ -52,10 +53,41 @@ class BackendEntry:
     """Looks for the toolchain and the devices."""
 
 
+@dataclass(frozen=True)
+class Architecture:
+    """One that has all the instructions of another, and facts of its own."""
+
+    name: str
+    """As the toolchain spells it."""
+    base: str
+    """The architecture that it extends, which one of the backends has of its own."""
+    facts: Callable[[Target], Target]
+    """Given the base's target under the new name, returns it with what differs."""
+
+
 @plugins.per_plugin_set
 def providers() -> dict[str, tuple[str, BackendEntry]]:
     """The backends by name, each beside the name of its plugin."""
-    return dict(sorted(plugins.by_name(plugins.collect("tl_backends", BackendEntry), "backend").items()))
+    found = dict(sorted(plugins.by_name(plugins.collect("tl_backends", BackendEntry), "backend").items()))
+    owners = {each: name for name, (_, entry) in found.items() if not entry.simulates for each in entry.architectures}
+    for plugin, added in plugins.by_name(plugins.collect("tl_architectures", Architecture), "architecture").values():
+        if added.name in owners:
+            raise PluginError(plugin, f"its architecture {added.name!r} is also {found[owners[added.name]][0]}'s.")
+        if added.base in owners:  # else its backend is not installed, which must not stop the others
+            provider, entry = found[owners[added.base]]
+            found[entry.name] = provider, _extended(entry, added, plugin)
+    return found
+
+
+def _extended(entry: BackendEntry, added: Architecture, plugin: str) -> BackendEntry:
+    def create(architecture: str | None) -> Backend:
+        if architecture != added.name:
+            return entry.create(architecture)
+        base, name = entry.create(added.base), f"{entry.name}:{added.name}"
+        with plugins.blaming(plugin, f"describing {name}"):
+            return base.derived(replace(added.facts(replace(base.target, name=name)), name=name))
+
+    return replace(entry, create=create, architectures=(*entry.architectures, added.name))
 
 
 def entries() -> dict[str, BackendEntry]:

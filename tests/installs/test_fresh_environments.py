@@ -97,7 +97,7 @@ def test_the_tutorial_works_as_written(fresh):
 
 def test_the_example_plugins_install_and_pass_their_tests(fresh):
     examples = sorted(path.parent for path in EXAMPLES.glob("*/pyproject.toml"))
-    assert len(examples) == 3
+    assert len(examples) == 5
     fresh.install(*examples, *map(fresh.wheel, ("tl_cpu", "tl_cuda", "tl_sim")), "pytest")
     for test in EXAMPLES.glob("*/test_*.py"):
         shutil.copy(test, fresh.folder)  # away from the sources, so that the installed packages are tested

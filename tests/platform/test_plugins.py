@@ -1,13 +1,14 @@
 import enum
 import pickle
 import types
+from dataclasses import replace
 
 import pytest
 
 from tl_core import hookimpl, plugins, targets
 from tl_core.errors import ConfigError, PluginError
 from tl_core.pipeline import Option, resolve_options
-from tl_core.targets import BackendEntry
+from tl_core.targets import Architecture, BackendEntry
 
 
 @pytest.mark.parametrize(
@@ -125,6 +126,30 @@ def test_a_backend_that_crashes_or_clashes_is_named(plug):
     plug("rival", tl_backends=lambda: [BackendEntry("npu", None)])
     with pytest.raises(PluginError, match="plugin 'rival': its backend 'npu' is also provided by 'acme'"):
         targets.resolve("cpu")
+
+
+def test_a_plugin_adds_an_architecture_to_the_backend_of_another(plug):
+    smaller = Architecture("sm_88", "sm_80", lambda target: replace(target, shared_bytes=1024))
+    plug("acme", tl_architectures=lambda: [smaller, Architecture("v3", "not installed", None)])
+    ampere = targets.resolve("cuda:sm_80").target
+    for name in ("cuda:sm_88", "sim:sm_88"):
+        assert targets.resolve(name).target == replace(ampere, name="cuda:sm_88", shared_bytes=1024)
+    with pytest.raises(ConfigError, match="no installed backend has the architecture 'v3'"):
+        targets.resolve("sim:v3")
+
+
+@pytest.mark.parametrize(
+    ("added", "target", "message"),
+    [
+        (Architecture("sm_90", "sm_80", None), "cpu", "its architecture 'sm_90' is also tl-cuda's"),
+        (Architecture("sm_88", "sm_80", lambda target: 1 / 0), "cuda:sm_88", "describing cuda:sm_88 raised"),
+        (Architecture("gfx999", "gfx942", lambda target: target), "hip:gfx999", "takes no further architectures"),
+    ],
+)
+def test_an_architecture_that_cannot_be_added_names_its_plugin(plug, added, target, message):
+    plug("acme", tl_architectures=lambda: [added])
+    with pytest.raises(PluginError, match=f"plugin 'acme': .*{message}"):
+        targets.resolve(target)
 
 
 def test_broken_and_clashing_installs_fail_at_every_use_until_blocked(site):

@@ -66,6 +66,10 @@ class Backend(ABC):
         """
         return None
 
+    def derived(self, target: Target) -> "Backend":
+        """A backend with this one's spellings for `target`, an architecture that a plugin added."""
+        raise NotImplementedError(f"the backend of {self.name} takes no further architectures")
+
     def warm_up(self) -> None:
         """Get the toolchain ready, in another thread, while the passes run."""
         return None

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tl_core.backend.instructions import Instruction
     from tl_core.backend.target import Target
     from tl_core.pipeline import Option, Pass, Step, TileOp
-    from tl_core.targets import BackendEntry
+    from tl_core.targets import Architecture, BackendEntry
 
 API_VERSION = 1
 """Rises when a plugin written for the previous version could misbehave. A plugin states its own in `TL_API_VERSION`."""
@@ -35,6 +35,14 @@ class Hooks:
 
         Fires when a target is first named, so it must import no vendor library. The answers are pooled, and
         two backends of one name are an error.
+        """
+        return ()
+
+    @hookspec
+    def tl_architectures(self) -> Iterable[Architecture]:
+        """More architectures for backends, which may be other plugins'.
+
+        Fires with `tl_backends`. The answers are pooled, and two architectures of one name are an error.
         """
         return ()
 

@@ -4,7 +4,7 @@ import ctypes
 from dataclasses import dataclass
 
 import numpy as np
-from tl_cuda.backend import CudaBackend
+from tl_cuda.backend import CudaBackend, for_architecture
 from tvm import ir, tirx
 
 from tl_core.backend.backend import Binary
@@ -102,7 +102,7 @@ class Unbuilt(CudaBackend):
 
     def build(self, kernels, options):
         names = tuple(str(func.attrs["name"]) for func in kernels)
-        return Binary("", names, b"\x7fELF", f".target {self.architecture.replace('90', '90a')}\n")
+        return Binary("", names, b"\x7fELF", f".target {self.name.removeprefix('cuda:').replace('90', '90a')}\n")
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +123,6 @@ class Prelowered(Recipe):
 
 
 def kernel_of(program, lowered=None, out_idx=None, architecture="sm_90"):
-    backend = Unbuilt(architecture, None)
+    backend = Unbuilt(for_architecture(architecture).target, architecture)
     rules = rules_for(signature_of(program, out_idx), backend)
     return assemble(backend, Variants(rules, Prelowered(program, backend, {}, rules, lowered)))
