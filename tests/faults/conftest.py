@@ -16,9 +16,3 @@ def host_memory(target):
 def emitted_source(target):
     if target == "cpu":
         pytest.skip("the interpreter runs no C++")
-
-
-@pytest.fixture
-def barriers(target):
-    if "gfx" in target:
-        pytest.skip("AMD has no barriers that count arrivals")

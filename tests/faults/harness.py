@@ -10,7 +10,6 @@ import tl_core.testing
 on_each_target = pytest.mark.usefixtures("default_target")
 on_host = pytest.mark.usefixtures("host_memory")
 needs_source = pytest.mark.usefixtures("emitted_source")
-needs_barriers = pytest.mark.usefixtures("barriers")
 
 
 def run(program, *arrays):

@@ -5,7 +5,7 @@ import pytest
 
 import tl_core
 import tl_core.language as T
-from tests.faults.harness import integers, needs_barriers, needs_source, on_each_target, run, same
+from tests.faults.harness import integers, needs_source, on_each_target, run, same
 
 pytestmark = on_each_target
 
@@ -18,7 +18,6 @@ def right_or_refused(build, *arrays, expected):
     same(arrays[-1], expected)
 
 
-@needs_barriers
 def test_a_block_barrier_written_once_in_each_role():
     @T.prim_func
     def program(X: T.Tensor((4096,), "int32"), Y: T.Tensor((128,), "int32")):

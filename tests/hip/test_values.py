@@ -51,14 +51,41 @@ def test_a_reduction_in_a_block_that_ends_inside_a_wave(target, threads):
     same(y, x.sum(1))
 
 
-def test_an_mbarrier_is_refused_with_the_line(target):
+def passing_rows(producers):
     @T.prim_func
-    def program(X: T.Tensor((64,), "int32")):
-        with T.Kernel(1, threads=64):
-            ready = T.alloc_barrier(64)
-            T.barrier_arrive(ready)
-            T.barrier_wait(ready, 0)
-            X[T.get_thread_binding()] = 1
+    def program(X: T.Tensor((5, producers), "int32"), Y: T.Tensor((producers,), "int32")):
+        with T.Kernel(1, threads=2 * producers):
+            slots, tx = T.alloc_shared((2, producers), "int32"), T.get_thread_binding()
+            full, empty = T.alloc_barrier([producers] * 2), T.alloc_barrier([producers] * 2)
+            if tx < producers:
+                for step in T.serial(5):
+                    T.barrier_wait(empty[step % 2], step // 2 % 2 ^ 1)
+                    slots[step % 2, tx] = X[step, tx]
+                    T.barrier_arrive(full[step % 2])
+            else:
+                total = T.alloc_var("int32")
+                for step in T.serial(5):
+                    T.barrier_wait(full[step % 2], step // 2 % 2)
+                    total = total * 2 + slots[step % 2, 2 * producers - 1 - tx]
+                    T.barrier_arrive(empty[step % 2])
+                Y[tx - producers] = total
 
-    with pytest.raises(tl_core.CompileError, match=r"test_values\.py:\d+: .*barrier"):
-        tl_core.compile(program, target=target)
+    return program
+
+
+def test_a_ring_of_barriers_between_two_waves(target):
+    x, y = integers((5, 64), "int32"), np.zeros(64, "int32")
+    run(target, passing_rows(64), x, y)
+    same(y, (2 ** np.arange(5)[::-1] @ x)[::-1])
+
+
+def test_a_wait_by_part_of_a_wave_is_refused_with_the_line(target):
+    with pytest.raises(tl_core.CompileError, match=r"test_values\.py:\d+: .*all 64 lanes"):
+        tl_core.compile(passing_rows(32), target=target)
+
+
+@pytest.mark.rocm
+def test_the_barriers_compile_to_atomics_in_shared_memory(target):
+    assembly = tl_core.compile(passing_rows(64), target=target.replace("sim", "hip")).get_assembly()
+    assert "ds_add_rtn_u32" in assembly
+    assert "s_sleep" in assembly

@@ -38,6 +38,8 @@ class Target:
     instructions: tuple[Instruction, ...] = ()
     interprets_tiles: bool = False
     """Whether the backend takes tile IR as it leaves `Phase.NORMALIZE`, and not thread code."""
+    lockstep_warps: bool = False
+    """Whether a lane that spins holds up the rest of its warp."""
 
     def has(self, *ops: Op) -> bool:
         return self.ops.issuperset(ops)

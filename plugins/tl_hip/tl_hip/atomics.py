@@ -21,7 +21,7 @@ def records(arch: str) -> list[Atomic]:
         forms.append(("add", "float16", 2, Scope.GLOBAL))
     else:
         forms += [("add", dtype, 2, scope) for dtype in _PAIRS for scope in _REACH]
-    return [Atomic(_name(*form), *form, partial(_helper, *form), option=_option(arch, *form)) for form in forms]
+    return [Atomic(_name(*form), *form, partial(helper, *form), option=_option(arch, *form)) for form in forms]
 
 
 def _option(arch: str, op: str, dtype: str, lanes: int, scope: str) -> str | None:
@@ -40,7 +40,7 @@ def _name(op: str, dtype: str, lanes: int, scope: str) -> str:
 
 
 @cache
-def _helper(op: str, dtype: str, lanes: int, scope: str, order: str, returns: bool) -> Helper:
+def helper(op: str, dtype: str, lanes: int, scope: str, order: str, returns: bool) -> Helper:
     write = _float_add if lanes > 1 or (is_float(dtype) and scope == Scope.GLOBAL) else _standard
     body = write(op, dtype, lanes, scope, order) + ("\nreturn old;" if returns else "")
     return atomic_helper(op, dtype, lanes, scope, order, returns, body)

@@ -8,7 +8,7 @@ from tl_core.backend.helper import Helper
 from tl_core.backend.printer import Dialect, Spelling, VendorHeader
 from tl_core.backend.printer.signatures import approximations, builtin, modelled, shuffle_helper, vote_helper
 from tl_core.ir import ops, thread_ops
-from tl_hip import cuda_names
+from tl_hip import barriers, cuda_names
 
 LANES = 64
 
@@ -157,6 +157,7 @@ def dialect(arch: str) -> Dialect:
             thread_ops.UNIFORM: modelled(
                 "uniform", "i32", "i32 value", "return __builtin_amdgcn_readfirstlane(value);"
             ),
+            **barriers.spellings(),
             ops.SHUFFLE: _shuffle,
             ops.VOTE: _vote,
             ops.ASSERT: modelled("fail", "void", "const char* message", 'printf("%s\\n", message);\n__builtin_trap();'),

@@ -11,6 +11,8 @@ template <int m, int k, Type a_type, Type b_type> void mfma(void* c, const void*
   wave_mfma(m, k, a_type, b_type, c, a, b);
 }
 
+inline void nap() {}
+
 u16 cvt_f16_f32(float a);
 float cvt_f32_f16(u16 a);
 u32 pk_add_f16(u32, u32), pk_sub_f16(u32, u32), pk_mul_f16(u32, u32), pk_max_f16(u32, u32), pk_min_f16(u32, u32),

@@ -44,6 +44,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     for stmt, around in walk(launch.body):
         _check_supported(stmt, ctx.target)
         _check_same_for_all(stmt, around, agreement)
+        if ctx.target.lockstep_warps and ops.BARRIER_WAIT.matches(stmt):
+            _check_whole_warps_wait(stmt, around, launch, agreement, ctx.target)
 
     def change(stmt: Stmt, team: Team) -> Stmt | None:
         if is_collective(stmt):
@@ -74,6 +76,21 @@ def _check_supported(stmt: Stmt, target: Target) -> None:
     if op is not None and op in HAND_SCHEDULING - {SYNC_BLOCK} | {ops.SYNC_GRID} and not target.has(op):
         problem = f"{target.name} has nothing that does the work of {op.name.removeprefix('tl.')}"
         raise CompileError(problem, stmt.span, "Write the loop with T.Pipelined, or use several launches.")
+
+
+def _check_whole_warps_wait(
+    wait: Stmt, around: tuple[Stmt, ...], launch: Launch, uniformity: Uniformity, target: Target
+) -> None:
+    """Lanes that waited alone would keep the rest of their warp from ever arriving."""
+
+    def splits_a_warp(outer: Stmt) -> bool:
+        if (chosen := takers(outer, Team(launch.thread, launch.threads))) is None:
+            return uniformity.diverges(outer)
+        return any(taken != chosen[thread - thread % target.lanes] for thread, taken in enumerate(chosen))
+
+    if any(map(splits_a_warp, around)) or uniformity.varies(list(wait.value.args)):
+        problem = f"on {target.name}, all {target.lanes} lanes of a warp must wait at a barrier together"
+        raise CompileError(problem, wait.span, "Give each role whole warps, and let them all wait for the same phase.")
 
 
 def _between_barriers(stmt: Stmt) -> Stmt | None:
