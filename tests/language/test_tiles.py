@@ -282,7 +282,7 @@ def test_atomics_in_every_form(target):
 
 
 def test_a_fragment_layout_is_read_from_its_function():
-    def wish(layout):
+    def hint(layout):
         @T.prim_func
         def program():
             with T.Kernel(1, threads=64):
@@ -292,7 +292,7 @@ def test_a_fragment_layout_is_read_from_its_function():
         return [{name: list(call.attrs[name]) for name in ("threads", "registers")} for call in calls]
 
     accumulator = T.Fragment((16, 8), lambda i, j: (i % 8 * 4 + j // 2, i // 8 * 2 + j % 2))
-    assert wish(accumulator) == [{"threads": [4, 1, 2, 8, 0, 1, 2, 0, 0], "registers": [2, 1, 1, 2, 0, 8]}]
+    assert hint(accumulator) == [{"threads": [4, 1, 2, 8, 0, 1, 2, 0, 0], "registers": [2, 1, 1, 2, 0, 8]}]
     copied = T.Fragment((16, 8), forward_thread_fn=lambda i, j, copy: i * 4 + copy, replicate=4)
-    assert wish(copied) == [{"threads": [4, 0, 0, 16, 0, 1], "registers": [8, 1, 1]}]
-    assert wish(T.Fragment((16, 8), forward_thread_fn=lambda i, j: (i * 5 + j * 3) % 64)) == []
+    assert hint(copied) == [{"threads": [4, 0, 0, 16, 0, 1], "registers": [8, 1, 1]}]
+    assert hint(T.Fragment((16, 8), forward_thread_fn=lambda i, j: (i * 5 + j * 3) % 64)) == []

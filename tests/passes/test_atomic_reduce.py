@@ -179,7 +179,7 @@ def tile_atomics(op, dtype, columns):
         ("add", "float32", 100, "by TMA, in"),
         ("add", "bfloat16", 120, "by TMA, in"),
         ("max", "int32", 128, "by TMA, in"),
-        ("max", "float32", 128, "not by TMA: the engine has no max for float32"),
+        ("max", "float32", 128, "not by TMA: it has no max for float32"),
         ("add", "float32", 101, "not by TMA"),
     ],
 )

@@ -68,7 +68,7 @@ class SharedMma(Instruction):
 
 @dataclass(frozen=True)
 class PanelFormat(Instruction):
-    """The shared layouts that the copy engine and `SharedMma` understand.
+    """The shared layouts that TMA and `SharedMma` understand.
 
     Rows of a panel are one of `widths` bytes long. Their runs of `run` bytes are swizzled with the number of
     the `line`-byte line that they are in, and a tile is a whole number of groups of `rows` rows.
@@ -82,7 +82,7 @@ class PanelFormat(Instruction):
 
 @dataclass(frozen=True)
 class BulkCopy(Instruction):
-    """The copy engine, which moves boxes between global and shared memory: `BULK_LOAD` and `BULK_STORE`."""
+    """TMA, which moves boxes between global and shared memory: `BULK_LOAD` and `BULK_STORE`."""
 
     max_rank: int
     max_box: int

@@ -42,7 +42,7 @@ FINALIZE_REDUCER = Op("tl.finalize_reducer", Level.TILE, "u")
 """(fragment): the `ATOMIC` updates made to the fragment so far become visible in it."""
 
 ANNOTATE_LAYOUT = Op("tl.annotate_layout", Level.TILE, "-")
-"""(buffer region; kind, ...): a wish, which never changes a result. Kind "swizzled" or "linear" for a shared tile.
+"""(buffer region; kind, ...): a hint, which never changes a result. Kind "swizzled" or "linear" for a shared tile.
 Kind "fragment" comes with `threads` and `registers`: (extent, axis, stride) triples, flattened, as in `Layout`."""
 
 ATOMIC = Op("tl.atomic", Level.THREAD, "a")

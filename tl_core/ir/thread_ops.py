@@ -40,16 +40,16 @@ BARRIER_INIT = Op("tl.barrier_init", Level.THREAD, "-")
 """(barrier, arrivals): one thread does this, then `BARRIER_PUBLISH`, then all threads synchronise."""
 
 BARRIER_PUBLISH = Op("tl.barrier_publish", Level.THREAD)
-"""(): makes this thread's `BARRIER_INIT`s visible to the copy engine and the cluster."""
+"""(): makes this thread's `BARRIER_INIT`s visible to TMA and the cluster."""
 
 BARRIER_EXPECT = Op("tl.barrier_expect", Level.THREAD, "-")
 """(barrier, bytes; arrive): the current phase also waits for `bytes` of `BULK_LOAD`. If `arrive`, then arrives."""
 
 ENGINE_FENCE = Op("tl.engine_fence", Level.THREAD)
-"""(): orders this thread's ordinary shared accesses before later ones by the copy engine and by `SharedMma`."""
+"""(): orders this thread's ordinary shared accesses before later ones by TMA and by `SharedMma`."""
 
 TENSOR_MAP = Op("tl.tensor_map", Level.HOST, "-")
-"""(first element, sizes..., strides...; box, swizzle): describes a global tensor to the copy engine, as a "handle".
+"""(first element, sizes..., strides...; box, swizzle): describes a global tensor to TMA, as a "handle".
 Axes come innermost first. Strides are in elements, and leave out the innermost, which is 1. `box` has the
 extents of one transfer, and `swizzle` is 0, 32, 64 or 128 bytes."""
 

@@ -34,7 +34,7 @@ def _high_half(dtype: str) -> Intrinsic:
 
 
 def _approximate(name: str, arity: int = 1) -> Intrinsic:
-    return Intrinsic(("float32",) * arity, lambda *xs: scalars.approximation(name, *xs, wish="always"))
+    return Intrinsic(("float32",) * arity, lambda *xs: scalars.approximation(name, *xs, level="always"))
 
 
 _NAMED = {

@@ -36,7 +36,7 @@ class Layout:
     def get_output_shape(self) -> list[Size]:
         return extents_of(self, self.shape)
 
-    def wish(self, tile: Buffer, threads: int) -> dict[str, Any] | None:
+    def hint(self, tile: Buffer, threads: int) -> dict[str, Any] | None:
         """The attributes of `ops.ANNOTATE_LAYOUT`."""
         return {"kind": self.kind} if self.kind and tile.scope() == Scope.SHARED else None
 
@@ -92,7 +92,7 @@ class Fragment(Layout):
             yield moved, layouts.Digit(count, axis, stride) if axis < len(self.shape) else layouts.copies(count)
             stride *= count
 
-    def wish(self, tile: Buffer, threads: int) -> dict[str, Any] | None:
+    def hint(self, tile: Buffer, threads: int) -> dict[str, Any] | None:
         if tile.scope() != Scope.FRAGMENT or self.shape != tile.shape:
             return None
         digits = [pair for axis in reversed(range(len(self.shape) + 1)) for pair in self._digits(axis)]
@@ -140,5 +140,5 @@ def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
         elif isinstance(layout, Layout) and isinstance(tile, Buffer) and tile.scope() in (Scope.SHARED, Scope.FRAGMENT):
             if math.prod(tile.shape) % static_int(math.prod(layout.shape), "the size of a layout", 1):  # type: ignore[arg-type]
                 raise fault(f"a layout of shape {shape_text(layout.shape)} does not fit {tile!r}")
-            if (wish := layout.wish(tile, builder.launch.threads)) is not None:
-                builder.emit(ops.ANNOTATE_LAYOUT.stmt(tile.as_region(), span=builder.span, **wish))
+            if (hint := layout.hint(tile, builder.launch.threads)) is not None:
+                builder.emit(ops.ANNOTATE_LAYOUT.stmt(tile.as_region(), span=builder.span, **hint))

@@ -175,12 +175,12 @@ atan2, fmod, hypot, copysign, nextafter = (_function(n, 2) for n in ("atan2", "f
 fma = _function("fma", 3)
 
 
-def approximation(name: str, *arguments: Any, wish: str = "optional") -> Value:
+def approximation(name: str, *arguments: Any, level: str = "optional") -> Value:
     """A function of `ops.MATH`, which the hardware's quick form may stand in for."""
     exact = math(name, *arguments)
     if constant(exact) is not None:
         return exact
-    quick = with_args(exact.expr, list(exact.expr.args), approximate=wish)
+    quick = with_args(exact.expr, list(exact.expr.args), approximate=level)
     return values.with_digits(Value(quick, exact.moment, exact.size), exact.precise)
 
 

@@ -5,7 +5,7 @@ from tl_core.backend.instructions import BulkCopy, Instruction, MatrixMove, Pane
 from tl_core.ir.layouts import Layout
 from tl_cuda.dialect import SHARED_ADDRESS
 
-# Float max and min are left out: the copy engine has them for 16-bit types only, where `red` is as wide.
+# Float max and min are left out: TMA has them for 16-bit types only, where `red` is as wide.
 _REDUCTIONS = frozenset(
     [("add", dtype) for dtype in ("float16", "bfloat16", "float32", "int32", "uint32", "uint64")]
     + [(op, dtype) for op in ("max", "min") for dtype in ("int32", "uint32", "int64", "uint64")]

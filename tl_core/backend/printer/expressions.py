@@ -157,8 +157,8 @@ class Expressions:
             return self._select(*args)
         codes = [self(arg) for arg in args]
         if op in _MATH_NAMES:
-            wish = attrs_of(node).get("approximate")
-            approximate = wish == "always" or (wish == "optional" and speller.numerics.approximate_intrinsics)
+            level = attrs_of(node).get("approximate")
+            approximate = level == "always" or (level == "optional" and speller.numerics.approximate_intrinsics)
             return speller.apply("approximate_" * approximate + _MATH_NAMES[op], dtype_of(args[0]), *codes)
         if op is ops.CAST:
             return speller.convert(dtype_of(args[0]), Conversion.of(node), *codes)

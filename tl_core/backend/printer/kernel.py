@@ -87,7 +87,7 @@ class KernelPrinter:
         self.code.variables[var] = Code(name)
         if is_handle(var):
             declaration = self.speller.dialect.handle_parameter
-            assert declaration is not None, "only a target with a copy engine is given tensor maps"
+            assert declaration is not None, "only a target with TMA is given tensor maps"
             self.code.variables[var] = prefix("&", Code(name))
             return self.speller.spell(declaration, Code(name)).text
         element = self.speller.type(dtype_of(var))

@@ -44,8 +44,8 @@ class Names:
     def reserve(self, names: Iterable[str]) -> None:
         self._taken |= dict.fromkeys(names)
 
-    def fresh(self, wish: str) -> str:
-        name = base = identifier(wish)
+    def fresh(self, wanted: str) -> str:
+        name = base = identifier(wanted)
         number = 0
         while name in self._taken:
             number += 1

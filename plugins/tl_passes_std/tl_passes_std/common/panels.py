@@ -1,4 +1,4 @@
-"""The shared layouts that the copy engine and group MMA instructions read."""
+"""The shared layouts that TMA and group MMA instructions read."""
 
 from tvm.ir import Call, Var
 from tvm.tirx import Stmt

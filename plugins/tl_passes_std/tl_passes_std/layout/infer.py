@@ -150,13 +150,13 @@ def _pinned(launch: Launch, sites: list[Site]) -> dict[Var, Layout]:
     pinned = {tile: layout for tile, layout in layouts_in(launch.body).items() if isinstance(layout, Layout)}
     teams = {use.tile: site.team.size for site in sites for use in site.uses}
     for stmt, _ in walk(launch.body):
-        wish = ops.ANNOTATE_LAYOUT.match(stmt)
+        hint = ops.ANNOTATE_LAYOUT.match(stmt)
         if (
-            wish is not None
-            and wish.attrs["kind"] == "fragment"
-            and scope_of(tile := wish.args[0].source) == Scope.FRAGMENT
+            hint is not None
+            and hint.attrs["kind"] == "fragment"
+            and scope_of(tile := hint.args[0].source) == Scope.FRAGMENT
         ):
-            digits = ([*map(int, wish.attrs[key])] for key in ("threads", "registers"))
+            digits = ([*map(int, hint.attrs[key])] for key in ("threads", "registers"))
             layout = Layout(shape_of(tile), *([flat[n : n + 3] for n in range(0, len(flat), 3)] for flat in digits))
             if layout.is_valid() and layout.thread_count == teams.get(tile):
                 pinned.setdefault(tile, layout)

@@ -1,4 +1,4 @@
-"""Fits a copy between global and shared memory to the copy engine."""
+"""Fits a copy between global and shared memory to TMA."""
 
 import math
 from collections.abc import Callable
@@ -51,13 +51,13 @@ class Transfer:
         return offsets(digits, number, len(digits))
 
 
-class Engine:
+class TmaPlanner:
     """Plans transfers for one launch, and gathers the layouts and tensor maps that they need."""
 
     def __init__(self, launch: Launch, ctx: Context, facts: Facts) -> None:
         self.ctx, self.facts = ctx, facts
         self.record = next(iter(ctx.target.records(BulkCopy)), None)
-        self.name = self.record.name if self.record else "a copy engine"
+        self.name = self.record.name if self.record else "TMA"
         self.wide = launch.settings["wide"]
         self.layouts, self.exposed = layouts_in(launch.body), exposed_tiles(launch.body)
         self._maps: dict[tuple, tirx.Bind] = {}
@@ -67,9 +67,9 @@ class Engine:
         return tuple(self._maps.values())
 
     def plan(self, tensor: TensorRegion, tile: TensorRegion) -> Transfer | str:
-        """The transfer, or why the engine cannot do it."""
+        """The transfer, or why TMA cannot do it."""
         if self.record is None:
-            return "the target has no copy engine"
+            return "the target has no TMA"
         if problem := self._problem_with(tensor, self.record):
             return problem
         if dtype_of(tensor.source) != dtype_of(tile.source):
@@ -123,7 +123,7 @@ class Engine:
         if tensor.ty.data_alignment < record.global_alignment:
             return f"{tensor.name} is not aligned to {record.global_alignment} bytes"
         if len(part.region) > record.max_rank or bits(dtype_of(tensor)) < 8:
-            return f"the engine takes up to {record.max_rank} axes of whole bytes"
+            return f"it takes up to {record.max_rank} axes of whole bytes"
         if static(inner) != 1 or static(extents_of(part)[-1]) == 1:
             return f"the tile's rows are not contiguous in {tensor.name}"
         if any(self.facts.divisor(stride) % step or self.facts.bounds(stride)[1] <= 0 for stride in outer):

@@ -1,4 +1,4 @@
-"""Hands to the copy engine the stores that can run behind later work, and loads that name a barrier.
+"""Hands to TMA the stores that can run behind later work, and loads that name a barrier.
 
 A store is left under way: its thread waits only before the tile is next written, and at the end.
 """
@@ -47,7 +47,7 @@ from tl_passes_std.common.tree import (
     walk,
     without,
 )
-from tl_passes_std.schedule.bulk import Engine, Transfer
+from tl_passes_std.schedule.bulk import TmaPlanner, Transfer
 
 
 def stored(stmt: Stmt) -> tuple[TensorRegion, TensorRegion, str] | None:
@@ -65,11 +65,11 @@ def stored(stmt: Stmt) -> tuple[TensorRegion, TensorRegion, str] | None:
 
 
 class Stores:
-    """Decides which stores the engine may take."""
+    """Decides which stores TMA may take."""
 
     def __init__(self, func: PrimFunc, ctx: Context) -> None:
         self.launch, self.ctx = Launch.of(func), ctx
-        self.engine = Engine(self.launch, ctx, Facts(func))
+        self.tma = TmaPlanner(self.launch, ctx, Facts(func))
         self.effects = effects_of(self.launch.body)
         calls = find(self.launch.body, Call)
         self.has_background_gemm = any(map(runs_in_background, calls))
@@ -90,13 +90,13 @@ class Stores:
         return self.has_background_gemm or bool(stmt.value.attrs.get("use_tma"))
 
     def plan(self, tensor: TensorRegion, tile: TensorRegion, op: str) -> Transfer | str:
-        transfer = self.engine.plan(tensor, tile)
+        transfer = self.tma.plan(tensor, tile)
         if isinstance(transfer, str):
             return transfer
-        record, facts, target = self.engine.record, self.engine.facts, tensor.source
+        record, facts, target = self.tma.record, self.tma.facts, tensor.source
         assert record is not None
         if op != "store" and (op, dtype_of(target)) not in record.reductions:
-            return f"the engine has no {op} for {dtype_of(target)}"
+            return f"it has no {op} for {dtype_of(target)}"
         if any(facts.bounds(start)[0] < 0 for start in starts_of(tensor)):
             return "it may start before the tensor"
         if facts.divisor(target.ty.shape[-1]) * itemsize(dtype_of(target)) % record.global_alignment:
@@ -114,17 +114,17 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     if not ctx.target.has(thread_ops.BULK_STORE):
         return func
     stores = Stores(func, ctx)
-    engine, sources = stores.engine, dict[Var, bool]()
+    tma, sources = stores.tma, dict[Var, bool]()
     repeated = {stmt for stmt, around in walk(launch.body) if stored(stmt) and any(_revisits(o, stmt) for o in around)}
 
     def change(stmt: Stmt, team: Team) -> Stmt | None:
         copy = ops.COPY.match(stmt)
         if copy is not None and len(copy.args) == 3 and scope_of(copy.args[0].source) == Scope.GLOBAL:
-            transfer = engine.plan(*copy.args[:2])
-            moved = None if isinstance(transfer, str) else _load(copy, transfer, engine)
+            transfer = tma.plan(*copy.args[:2])
+            moved = None if isinstance(transfer, str) else _load(copy, transfer, tma)
         elif (found := stored(stmt)) and scope_of(found[1].source) == Scope.SHARED and stores.wanted(stmt):
             transfer = stores.plan(*found)
-            moved = None if isinstance(transfer, str) else _store(stmt, transfer, found[2], engine)
+            moved = None if isinstance(transfer, str) else _store(stmt, transfer, found[2], tma)
             if moved is not None:
                 # Two stores of one block to one place must land in order.
                 sources[found[1].source] = sources.get(found[1].source, True) and (
@@ -133,20 +133,20 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         else:
             return None
         if isinstance(transfer, str):
-            ctx.note(stmt.span, "copy", f"not by {engine.name}: {transfer}")
+            ctx.note(stmt.span, "copy", f"not by {tma.name}: {transfer}")
             return None
-        engine.layouts[transfer.tile.source] = transfer.layout
-        ctx.note(stmt.span, "copy", f"by {engine.name}, in {transfer.boxes} boxes")
+        tma.layouts[transfer.tile.source] = transfer.layout
+        ctx.note(stmt.span, "copy", f"by {tma.name}, in {transfer.boxes} boxes")
         return when(_leader(team), moved, stmt.span)
 
-    launch = replace(launch, body=annotate(map_teamwise(launch, change), "layout", engine.layouts))
+    launch = replace(launch, body=annotate(map_teamwise(launch, change), "layout", tma.layouts))
     if sources:
         lasting = [stmt for tile, stmt in allocations(launch.body).items() if tile in sources]
         body = without(launch.body, lambda stmt: isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in sources)
         launch = replace(
             launch, body=sequence([*lasting, _with_waits(body, Team(launch.thread, launch.threads), sources)])
         )
-    return launch.into(func, host=launch.host + engine.maps)
+    return launch.into(func, host=launch.host + tma.maps)
 
 
 def _revisits(outer: Stmt, store: Stmt) -> bool:
@@ -169,18 +169,18 @@ def _leader(team: Team) -> Expr:
     return tirx.EQ(team.thread, expr(0))
 
 
-def _load(copy: Call, transfer: Transfer, engine: Engine) -> Stmt:
+def _load(copy: Call, transfer: Transfer, tma: TmaPlanner) -> Stmt:
     barrier, span = copy.args[2], copy.span
 
     def move(first: TensorRegion, *place: Expr) -> Stmt:
         return thread_ops.BULK_LOAD.stmt(first, barrier, *place, span=span, multicast=0)
 
     expect = thread_ops.BARRIER_EXPECT.stmt(barrier, transfer.bytes, span=span, arrive=False)
-    return sequence([expect, engine.each_box(transfer, move, span)])
+    return sequence([expect, tma.each_box(transfer, move, span)])
 
 
-def _store(stmt: Stmt, transfer: Transfer, op: str, engine: Engine) -> Stmt:
-    moves = engine.each_box(transfer, lambda *args: thread_ops.BULK_STORE.stmt(*args, span=stmt.span, op=op), stmt.span)
+def _store(stmt: Stmt, transfer: Transfer, op: str, tma: TmaPlanner) -> Stmt:
+    moves = tma.each_box(transfer, lambda *args: thread_ops.BULK_STORE.stmt(*args, span=stmt.span, op=op), stmt.span)
     return sequence([moves, thread_ops.BULK_COMMIT.stmt(span=stmt.span)])
 
 

@@ -74,7 +74,7 @@ class Ring:
         signals = [op.stmt(full, span=self.span) for op in (thread_ops.ASYNC_HOLD, ops.BARRIER_ARRIVE)]
         return sequence([self._await_free(), loads, *signals, self._advance(self.filled)])
 
-    def fill_by_engine(self, size: int, loads: Stmt) -> Stmt:
+    def fill_by_tma(self, size: int, loads: Stmt) -> Stmt:
         expect = thread_ops.BARRIER_EXPECT.stmt(self.barrier(self.full, self.filled), size, span=self.span, arrive=True)
         return sequence([self._await_free(), expect, loads, self._advance(self.filled)])
 
@@ -99,7 +99,7 @@ def expand(func: PrimFunc, ctx: Context) -> PrimFunc:
             fence = thread_ops.ENGINE_FENCE.stmt(span=stmt.span) if call.attrs["fenced"] else None
             return sequence([call.attrs["ring"].acquire(stmt.span), fence])
         if (call := marks.RELEASE.match(stmt)) is not None:
-            # One lane speaks for its warp, so all must be done reading, even as the copy engine sees it.
+            # One lane speaks for its warp, so all must be done reading, even as TMA sees it.
             waits = (thread_ops.ENGINE_FENCE, ops.SYNC_WARP) if call.attrs["read_by_threads"] else ()
             return sequence(
                 [

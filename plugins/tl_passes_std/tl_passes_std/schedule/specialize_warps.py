@@ -60,8 +60,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         return func
     specializer = _Specializer(func, ctx)
     # Narrow copies are so many that their addresses would not fit in the producer's registers.
-    gathered = [load.stmt for bundle in specializer.bundles if not bundle.by_engine for load in bundle.loads]
-    if not all(can_be_asynchronous(load, specializer.engine.facts, ctx.target.vector_bytes) for load in gathered):
+    gathered = [load.stmt for bundle in specializer.bundles if not bundle.by_tma for load in bundle.loads]
+    if not all(can_be_asynchronous(load, specializer.tma.facts, ctx.target.vector_bytes) for load in gathered):
         ctx.note(
             loops[0].span, "loop", f"no producer warp: a tile's rows do not start on {ctx.target.vector_bytes} bytes"
         )
@@ -97,14 +97,14 @@ class _Specializer:
     def __init__(self, func: PrimFunc, ctx: Context) -> None:
         self.func, self.ctx, self.launch = func, ctx, Launch.of(func)
         self.supply = supply = Supply(func, ctx)
-        self.engine, self.knowledge, self.bundles, self.transfers = (
-            supply.engine,
+        self.tma, self.knowledge, self.bundles, self.transfers = (
+            supply.tma,
             supply.knowledge,
             supply.bundles,
             supply.transfers,
         )
         self.group = GROUP_WARPS * ctx.target.lanes
-        self.gathered = sum(bundle.bytes for bundle in self.bundles if not bundle.by_engine)
+        self.gathered = sum(bundle.bytes for bundle in self.bundles if not bundle.by_tma)
         """Bytes that the producer's threads load themselves in one step."""
         count = static(block_count(self.launch.grid))
         self.crowded = count is None or count > ctx.target.processors
@@ -122,7 +122,7 @@ class _Specializer:
         if not (self.ctx.options["tl.clusters"] and self.ctx.target.max_cluster > 1):
             return None
         steering = [header(outer) for b in self.bundles for load in b.loads for outer in load.around]
-        steps = max(self.engine.facts.bounds(steer)[1] for steer in steering if steer.ty.dtype != "bool")  # type: ignore[union-attr]
+        steps = max(self.tma.facts.bounds(steer)[1] for steer in steering if steer.ty.dtype != "bool")  # type: ignore[union-attr]
         named = [s for s in find(self.launch.body, (tirx.Bind, tirx.BufferStore)) if not self.knowledge.varies(s)]
         # The branch around a jump steers the flag that stands for it.
         assigned = {stmt for stmt in named if self._is_known(stmt)}
@@ -136,14 +136,14 @@ class _Specializer:
         if best is None or not shared[best]:
             return None
         doubt = "the loop is too short to repay their barriers" if steps < _CLUSTER_WORTHY_STEPS else None
-        if not (self.crowded or any(map(self.engine.straddles_lines, streamed))):
+        if not (self.crowded or any(map(self.tma.straddles_lines, streamed))):
             doubt = "a single wave waits on memory, and not on the cache"
         gain = "neighbours would load the same tiles"
         return best if whether(self.ctx, "clusters", self.launch.span, gain, doubt) else None
 
     def build(self) -> PrimFunc:
         launch, target, span = self.launch, self.ctx.target, self.launch.span
-        streamed = [self.transfers[load.stmt] for b in self.bundles if b.pipelined and b.by_engine for load in b.loads]
+        streamed = [self.transfers[load.stmt] for b in self.bundles if b.pipelined and b.by_tma for load in b.loads]
         self.walk = Walk.plan(launch, streamed, self._cluster_axis(streamed), target) if self.persistent else None
         self.rings = {bundle: self._ring(bundle) for bundle in self.bundles}
         self.slotted = {tile: with_slots(tile, bundle.depth) for bundle in self.bundles for tile in bundle.tiles}
@@ -160,7 +160,7 @@ class _Specializer:
         consumer = around(in_slots(self._consume(launch.body), current))
         consumer = sequence([*(state for ring in rings for state in ring.consumer_state()), consumer])
         loads = around(self._produce(launch.body))
-        prefetches = sequence(thread_ops.TENSOR_MAP_PREFETCH.stmt(bind.var, span=span) for bind in self.engine.maps)
+        prefetches = sequence(thread_ops.TENSOR_MAP_PREFETCH.stmt(bind.var, span=span) for bind in self.tma.maps)
         counters, drains = (ring.filled.declare(0, span) for ring in rings), sequence(ring.drain() for ring in rings)
         producer = sequence([self._alone(prefetches), *counters, loads, self._alone(drains)])
 
@@ -174,7 +174,7 @@ class _Specializer:
             block.subteam(0, size, sequence([*trades[1:], consumer]), span),
             span,
         )
-        layouts = self.engine.layouts | {transfer.tile.source: transfer.layout for transfer in self.transfers.values()}
+        layouts = self.tma.layouts | {transfer.tile.source: transfer.layout for transfer in self.transfers.values()}
         storage = [
             allocate(
                 self.slotted[tile],
@@ -189,7 +189,7 @@ class _Specializer:
         settings = {**launch.settings, "specialized": True, "registers": registers, "min_blocks": 1}
         self._report()
         return launch.into(
-            self.func, body=body, threads=block.size, host=launch.host + self.engine.maps, settings=settings
+            self.func, body=body, threads=block.size, host=launch.host + self.tma.maps, settings=settings
         )
 
     def _alone(self, stmt: Stmt) -> Stmt:
@@ -206,7 +206,7 @@ class _Specializer:
         self.ctx.note(self.launch.span, "launch", "; ".join(traits))
         for bundle in self.bundles:
             for load in bundle.loads:
-                mover = self.engine.name if bundle.by_engine else "the producer's threads"
+                mover = self.tma.name if bundle.by_tma else "the producer's threads"
                 how = f"by {mover} through a ring of {bundle.depth} slots"
                 self.ctx.note(load.stmt.span, "copy", how + (", multicast" if self._multicast(load) else ""))
 
@@ -217,19 +217,19 @@ class _Specializer:
         if (transfer := self.transfers.get(load.stmt)) is None:
             return None
         common = bytes_ignoring([transfer], self.launch.blocks[self.walk.cluster_axis])
-        return self.engine.halved(transfer) if common else None
+        return self.tma.halved(transfer) if common else None
 
     def _ring(self, bundle: Bundle) -> Ring:
         blocks = 2 if any(map(self._multicast, bundle.loads)) else 1
-        fillers, warps = 1 if bundle.by_engine else self.group, self.launch.threads // self.ctx.target.lanes
+        fillers, warps = 1 if bundle.by_tma else self.group, self.launch.threads // self.ctx.target.lanes
         return Ring(bundle.tiles, bundle.depth, fillers, blocks, warps, bundle.loads[0].stmt.span)
 
     def _consume(self, body: Stmt) -> Stmt:
         out = []
         for stmt in statements(body):
             for bundle, load in self.due.get(stmt, ()):
-                # The engine that reads a gemm's operands does not see ordinary writes without a fence.
-                fenced = not bundle.by_engine and any(tile in self.engine.layouts for tile in bundle.tiles)
+                # A gemm that reads shared tiles itself does not see ordinary writes without a fence.
+                fenced = not bundle.by_tma and any(tile in self.tma.layouts for tile in bundle.tiles)
                 attrs = {"ring": self.rings[bundle], "fenced": fenced, "access": "w" * len(bundle.tiles)}
                 out.append(marks.ACQUIRE.stmt(*map(whole, bundle.tiles), span=load.stmt.span, **attrs))
             if stmt not in self.supply.taken and not (
@@ -259,11 +259,11 @@ class _Specializer:
     def _fill(self, bundle: Bundle, loads: list[TileLoad]) -> Stmt:
         ring = self.rings[bundle]
         places = {tile: (self.slotted[tile], ring.slot_of(ring.filled)) for tile in bundle.tiles}
-        if not bundle.by_engine:
+        if not bundle.by_tma:
             copies = in_slots(sequence(load.stmt for load in loads), places)
             return ring.fill_by_threads(marks.scope(marks.ASYNC, copies, ring.span))
         moves = in_slots(sequence(self._start(load, ring) for load in loads), places)
-        return self._alone(ring.fill_by_engine(bundle.bytes, moves))
+        return self._alone(ring.fill_by_tma(bundle.bytes, moves))
 
     def _is_known(self, stmt: Stmt) -> bool:
         """Whether the producer can repeat this piece of the program's scalar work."""
@@ -280,7 +280,7 @@ class _Specializer:
             return thread_ops.BULK_LOAD.stmt(first, barrier, *place, span=span, multicast=0b11 if halves else 0)
 
         share = (self.walk.rank, 2) if halves and self.walk else (0, 1)
-        return self.engine.each_box(halves or self.transfers[load.stmt], move, span, share)
+        return self.tma.each_box(halves or self.transfers[load.stmt], move, span, share)
 
 
 def _read_by_threads(load: TileLoad) -> bool:

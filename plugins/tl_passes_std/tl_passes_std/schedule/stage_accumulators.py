@@ -1,6 +1,6 @@
 """Sends an accumulator to global memory through a shared tile of the size that the pipeline leaves room for.
 
-From there the copy engine takes it, behind the next tile's work. If the whole does not fit, it goes in runs
+From there TMA takes it, behind the next tile's work. If the whole does not fit, it goes in runs
 of columns. A tile that the program set aside for just this purpose is resized in the same way.
 """
 
@@ -79,7 +79,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
             tensor, part, op = found
             carried = own_tile(body[position - 1] if position else None, part, tensor)
             source, freed = (part, 0) if carried is None else (carried, footprint(part.source))
-            # Atomics leave the registers as fast as the copy engine would make them.
+            # Atomics leave the registers as fast as TMA would make them.
             if source.source not in sums or op != "store" or any(static(size) is None for size in span_of(source)):
                 continue
             choices = ((depth, parts) for depth in depths for parts in _PARTS if span_of(source)[-1] % parts == 0)

@@ -6,7 +6,7 @@ A load qualifies when:
 - the kernel does not write its source;
 - its place, and every loop and branch around it, depend only on arguments and on tensors that are not written.
 
-The copy engine takes it if it can. Otherwise a pipelined load is shared among the producer's threads.
+TMA takes it if it can. Otherwise a pipelined load is shared among the producer's threads.
 """
 
 from collections import defaultdict
@@ -30,7 +30,7 @@ from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, sta
 from tl_passes_std.analysis.uniformity import Uniformity
 from tl_passes_std.common.slots import spare_bytes, stage_counts
 from tl_passes_std.common.tree import bodies, defined_in, footprint
-from tl_passes_std.schedule.bulk import Engine, Transfer
+from tl_passes_std.schedule.bulk import TmaPlanner, Transfer
 
 _USEFUL_DEPTH = 8
 
@@ -42,7 +42,7 @@ class Bundle:
     loads: list[TileLoad]
     depth: int
     pipelined: bool
-    by_engine: bool
+    by_tma: bool
 
     @property
     def tiles(self) -> list[Var]:
@@ -56,7 +56,7 @@ class Bundle:
 class Supply:
     def __init__(self, func: PrimFunc, ctx: Context) -> None:
         self.ctx, self.launch = ctx, Launch.of(func)
-        self.engine = Engine(self.launch, ctx, Facts(func))
+        self.tma = TmaPlanner(self.launch, ctx, Facts(func))
         written = [tile for tile in effects_of(self.launch.body).writes if scope_of(tile) != Scope.LOCAL]
         self.knowledge = Uniformity(self.launch, written)
         """What counts as varying here is what the producer cannot work out."""
@@ -79,9 +79,9 @@ class Supply:
             return False
         plans = {load.stmt: self._plan(load) for load in loads}
         if problem := next((plan for plan in plans.values() if isinstance(plan, str)), None):
-            self.ctx.note(span, "copy", f"not by {self.engine.name}: {problem}")
+            self.ctx.note(span, "copy", f"not by {self.tma.name}: {problem}")
             suited = all(
-                stages_around(load.around) and can_be_asynchronous(load.stmt, self.engine.facts) for load in loads
+                stages_around(load.around) and can_be_asynchronous(load.stmt, self.tma.facts) for load in loads
             )
             return suited and self.ctx.target.has(thread_ops.ASYNC_HOLD)
         self.transfers.update(plans)  # type: ignore[arg-type]
@@ -95,8 +95,8 @@ class Supply:
         copy = ops.COPY.match(load.stmt)
         if copy is None or copy.attrs.get("disable_tma"):
             return "it is not a plain copy"
-        transfer = self.engine.plan(*copy.args)
-        if not isinstance(transfer, str) and footprint(load.tile) % self.engine.record.shared_alignment:  # type: ignore[union-attr]
+        transfer = self.tma.plan(*copy.args)
+        if not isinstance(transfer, str) and footprint(load.tile) % self.tma.record.shared_alignment:  # type: ignore[union-attr]
             return "its slots would not be aligned"
         return transfer
 

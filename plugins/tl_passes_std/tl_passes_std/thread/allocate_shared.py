@@ -86,7 +86,7 @@ def _lifetimes(body: Stmt, tiles: dict[Var, tirx.AllocBuffer]) -> dict[Var, tupl
 
     teams = [stmt for stmt in find(body, tirx.AttrStmt) if is_scope(stmt, TEAM) and allocations(stmt, Scope.SHARED)]
     visit(body)
-    # Barrier placement does not see the copy engine's writes, so their tiles share memory with nothing.
+    # Barrier placement does not see TMA's writes, so their tiles share memory with nothing.
     for load in filter(BULK_LOAD.matches, find(body, Call)):
         extend(load.args[0].source, 0, math.inf)
     return lives

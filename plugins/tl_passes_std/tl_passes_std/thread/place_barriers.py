@@ -136,7 +136,7 @@ class _Placer:
         for call in find(launch.body, Call):
             if thread_ops.BULK_STORE.matches(call) or (thread_ops.TOUCH.matches(call) and "engine" in call.attrs):
                 self.read_by_engine |= effects_of(call).reads
-        # An arrival can overtake the thread's own reads, and the copy engine then overwrites what they are to get.
+        # An arrival can overtake the thread's own reads, and TMA then overwrites what they are to get.
         # The compiler's rings see to this themselves.
         loaded = {call.args[0].source for call in find(launch.body, Call) if thread_ops.BULK_LOAD.matches(call)}
         self.fences_signals = bool(loaded) and not self.specialized and bool(loaded & _read_by_threads(launch.body))

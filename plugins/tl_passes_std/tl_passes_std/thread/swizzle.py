@@ -44,7 +44,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     layouts: dict[Var, SharedLayout] = layouts_in(launch.body)
     if not layouts:
         return func
-    # The copy engine and outside code address a tile by rules of their own.
+    # TMA and outside code address a tile by rules of their own.
     foreign = (ops.EXTERN, thread_ops.BULK_LOAD, thread_ops.BULK_STORE, ops.BARRIER_WAIT)
     fixed = {
         a.buffer

@@ -1,6 +1,6 @@
 """Removes the mentions of a shared tile that change nothing, but would keep its loads from being pipelined.
 
-One is a wish for its layout, since the tile's users decide that. The other is a fill that whole loads overwrite
+One is a hint for its layout, since the tile's users decide that. The other is a fill that whole loads overwrite
 before anything reads it.
 """
 
@@ -21,10 +21,10 @@ from tl_passes_std.common.tree import without
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     calls = find(launch.body, tirx.Evaluate)
-    wishes = {stmt for stmt in calls if _shared_tile(ops.ANNOTATE_LAYOUT, stmt) is not None}
-    if not wishes and all(_shared_tile(ops.FILL, stmt) is None for stmt in calls):
+    hints = {stmt for stmt in calls if _shared_tile(ops.ANNOTATE_LAYOUT, stmt) is not None}
+    if not hints and all(_shared_tile(ops.FILL, stmt) is None for stmt in calls):
         return func
-    body = without(launch.body, wishes.__contains__)
+    body = without(launch.body, hints.__contains__)
     first_fills, used = {}, set[Var]()
     for stmt in statements(body):
         if (tile := _shared_tile(ops.FILL, stmt)) is not None and tile not in used:
