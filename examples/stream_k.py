@@ -1,6 +1,6 @@
-"""Stream-K: the steps of all output tiles form one long list, and each processor takes an equal run of it.
+"""Stream-K: the steps of all output tiles form one long list, and each SM takes an equal run of it.
 
-No processor idles through a last, partly filled wave. A tile that two runs share is summed with atomics, so Y must
+No SM idles through a last, partly filled wave. A tile that two runs share is summed with atomics, so Y must
 start at zero.
 """
 

@@ -9,8 +9,7 @@ from tl_core.math import cdiv, next_power_of_2
 from tl_core.pipeline.config_keys import PassConfigKey
 from tl_core.plugins.hookspec import hookimpl
 from tl_core.runtime.cache import clear_cache, disable_cache, enable_cache, is_cache_enabled
-from tl_core.runtime.export import load
-from tl_core.runtime.kernel import Kernel, compile, par_compile
+from tl_core.runtime.kernel import Kernel, compile, load, par_compile
 
 if TYPE_CHECKING:
     from tl_core.autotuner import AutoTuner, autotune

@@ -1,5 +1,7 @@
 """Ordinary programs whose first layout, or plain reading, would be many times slower than it need be."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -117,7 +119,7 @@ def test_a_load_with_a_ragged_twin_is_pipelined_where_the_sizes_divide(target, d
 
     (kernel, notes), a = compiled(program, target), numbers(64, depth, dtype="float16")
     assert_array_equal(run(kernel, a), a.astype("float32") @ a.T + 256 - depth)
-    assert target == "cpu" or depth != 256 or "ring of" in notes or "pipelined through" in notes
+    assert target == "cpu" or depth != 256 or re.search(r"in \d+ stages", notes) or "pipelined through" in notes
 
 
 def test_threads_that_order_their_own_stores_and_only_read_through_a_pointer_need_no_barrier(target):

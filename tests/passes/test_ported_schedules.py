@@ -29,7 +29,7 @@ def test_a_layout_wish_and_a_dead_fill_leave_the_loop_pipelined(architecture, ro
 
     kernel = tl_core.compile(program, out_idx=-1, target=f"sim:{architecture}")
     text = kernel.explain()
-    assert (text.count("through a ring"), "fill: left out" in text) == ((2, True) if rows == 64 else (1, False))
+    assert (text.count(" stages\n"), "fill: left out" in text) == ((2, True) if rows == 64 else (1, False))
     a, b = integers((64, 256), "float16"), integers((256, 64), "float16", seed=1)
     assert_array_equal(run(kernel, a, b), np.where(np.arange(64)[:, None] < rows, a, 1).astype("float32") @ b)
 

@@ -107,7 +107,7 @@ REWRITES = [
      "gemm(...wait=False) | gemm_wait(...pending=1) | if step > 0: | std.release(..."),
     ("overlap-gemms", samples.attention, HOPPER, "for step in ... | ... | gemm(q[... | ... | gemm(weight...",
      "gemm(q[... | ... | for step in ... | ... | reduce(score, peak... | ... | gemm(q[... | ... | gemm(weight..."),
-    ("expand-rings", samples.gemm, HOPPER, "std.acquire(... | ... | std.release(...",
+    ("expand-rings", samples.gemm, HOPPER, "cuda.acquire(... | ... | cuda.release(...",
      "barrier_wait(&x_w_full[... | ... | gemm(... | ... | barrier_arrive(&x_w_empty[..."),
     ("expand-tile-ops", samples.reversal, HOPPER, "copy(X, first)", "for i in parallel(1024)...: | first[i] = X[i]"),
     ("expand-tile-ops", lambda: programs.softmax(4, 1024), HOPPER, "reduce(x, ...", 'std.combine(...op="max")'),

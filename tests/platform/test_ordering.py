@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tl_core.errors import PluginError
+from tl_core import hookimpl, plugins, targets
+from tl_core.errors import ConfigError, PluginError
 from tl_core.pipeline import Pass, Phase
-from tl_core.pipeline.ordering import order
+from tl_core.pipeline.ordering import order, ordered
 
 
 def step(name, phase=Phase.TILE, **more):
@@ -76,3 +79,43 @@ def test_a_fault_names_the_plugin(faulty, message):
     with pytest.raises(PluginError, match=message) as caught:
         order(standard + [("acme", each) for each in faulty])
     assert caught.value.plugin == "acme"
+
+
+def ran(*guests, disabled=()):
+    class Guest:
+        @hookimpl
+        def tl_passes(self):
+            return list(guests)
+
+    with plugins.registered(Guest(), "guest"):
+        return [each.name for each in ordered(targets.resolve("cuda:sm_90").target, disabled)]
+
+
+@pytest.mark.parametrize("name", ["a", "m", "z"])
+def test_a_name_does_not_move_a_pass_among_the_standard_ones(name):
+    for constraints, previous in [
+        ({}, "bind-strides"),
+        ({"after": "tidy"}, "tidy"),
+        ({"needs": "pipeline"}, "pipeline"),
+    ]:
+        found = ran(step(name, **constraints))
+        assert found[found.index(name) - 1] == previous
+
+
+@given(st.randoms())
+def test_the_order_of_the_installed_passes_does_not_depend_on_their_names(random):
+    answers = plugins.collect("tl_passes", Pass, target=targets.resolve("cuda:sm_90").target)
+    new = {each.name: str(random.random()) + each.name for _, each in answers}
+
+    def renamed(each):
+        sides = {side: [new[name] for name in getattr(each, side)] for side in ("after", "before", "needs")}
+        return replace(each, name=new[each.name], **sides)
+
+    assert names(*((by, renamed(each)) for by, each in answers)) == [new[name] for name in names(*answers)]
+
+
+def test_a_pass_that_is_needed_is_disabled_only_with_its_user():
+    guest = step("guest", needs="pipeline")
+    with pytest.raises(ConfigError, match="names 'pipeline', which 'guest' needs"):
+        ran(guest, disabled=["pipeline"])
+    assert "guest" in ran(guest, disabled=["pipeline", "guest"])

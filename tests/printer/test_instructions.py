@@ -66,11 +66,12 @@ def test_every_op_and_record_of_a_target_compiles(thread_code, machine_code, tar
     place, value, holds = nodes.region(x, [code.thread * 4], [4]), nodes.load(x, [0]), nodes.load(x, [1]) > 0
     calls = [
         *(op() for op in (ops.SYNC_THREADS, ops.SYNC_WARP, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER)),
-        *(op() for op in (thread_ops.ASYNC_COMMIT, thread_ops.BARRIER_PUBLISH, thread_ops.ENGINE_FENCE)),
+        *(op() for op in (thread_ops.ASYNC_COMMIT, thread_ops.BARRIER_PUBLISH, thread_ops.PROXY_FENCE)),
         *(op() for op in (thread_ops.BULK_COMMIT, thread_ops.MMA_BEGIN, thread_ops.MMA_COMMIT)),
         *(op(pending=1) for op in (thread_ops.ASYNC_WAIT, thread_ops.MMA_WAIT)),
         *(op(1, 64) for op in (ops.NAMED_SYNC, ops.NAMED_ARRIVE)),
-        *(op(barrier, 1) for op in (thread_ops.BARRIER_INIT, ops.BARRIER_ARRIVE, ops.BARRIER_WAIT, ops.BARRIER_WAIT)),
+        *(op(barrier, 1) for op in (thread_ops.BARRIER_INIT, ops.BARRIER_WAIT, ops.BARRIER_WAIT)),
+        *[ops.BARRIER_ARRIVE(barrier, 1)] * (facts.max_cluster > 1),
         *(thread_ops.BARRIER_EXPECT(barrier, 64, arrive=arrive) for arrive in (False, True)),
         *(thread_ops.BULK_WAIT(pending=0, reads_only=reads) for reads in (False, True)),
         *(thread_ops.BULK_LOAD(tile, barrier, handle, *range(n), multicast=m) for n in range(1, 6) for m in (0, 3)),

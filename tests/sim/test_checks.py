@@ -120,24 +120,24 @@ FAULTS = {
     "writing under a store": (
         "does not wait for a TMA store",
         {"threads": 256},
-        "store(s + t, 1); engine_fence(); sync_threads(); if (!t) bulk_store<Op::store>(s, &map, 0), bulk_commit();\n"
+        "store(s + t, 1); proxy_fence(); sync_threads(); if (!t) bulk_store<Op::store>(s, &map, 0), bulk_commit();\n"
         "sync_threads(); store(s + t, 2); // !",
     ),
     "wgmma without the fence": (
         "no proxy fence orders a wgmma",
         {"threads": 128},
-        "engine_fence(); store(s + t, 0); sync_threads();\nWGMMA(s); // !",
+        "proxy_fence(); store(s + t, 0); sync_threads();\nWGMMA(s); // !",
     ),
     "writing under a wgmma": (
         "does not wait for a wgmma",
         {"threads": 128},
-        "store(s + t, 0); engine_fence(); sync_threads(); WGMMA(s); mma_wait<1>(); sync_threads();"
+        "store(s + t, 0); proxy_fence(); sync_threads(); WGMMA(s); mma_wait<1>(); sync_threads();"
         "\nstore(s + t, 1); // !",
     ),
     "registers under a wgmma": (
         "registers are overwritten",
         {"threads": 128},
-        "store(s + t, 0); engine_fence(); sync_threads();\nWGMMA(s); // !\nacc[0] = 1; mma_wait<0>();",
+        "store(s + t, 0); proxy_fence(); sync_threads();\nWGMMA(s); // !\nacc[0] = 1; mma_wait<0>();",
     ),
     "registers that nobody gives up": (
         "deadlock.*setmaxnreg",
@@ -219,7 +219,7 @@ SOUND = {
     ),
     "a reduction that is cut off": (
         {"threads": 256},
-        "store(s + t, t + 1); engine_fence(); sync_threads();"
+        "store(s + t, t + 1); proxy_fence(); sync_threads();"
         "if (t < 2) bulk_store<Op::add>(s, &map, 4), bulk_commit(), bulk_wait<0, true>();",
         [0, 0, 0, 0, *range(2, 506, 2)],
     ),

@@ -29,7 +29,7 @@ class Mma(Instruction):
     c: Layout
     """Of shape (m, n)."""
     rate: float
-    """Multiply-adds for each cycle and processor. Only the order among a target's records matters."""
+    """Multiply-adds for each cycle and SM. Only the order among a target's records matters."""
     helper: Helper
     """Takes pointers to the registers of c, a and b."""
     option: str | None = None

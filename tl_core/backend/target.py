@@ -1,8 +1,9 @@
-"""The facts about a processor that shared code may ask for."""
+"""The facts about a GPU that shared code may ask for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
+from tl_core.backend.costs import Costs
 from tl_core.backend.instructions import Instruction
 from tl_core.ir.op import Op
 
@@ -17,15 +18,15 @@ class Target:
     """In full, as in "cuda:sm_90". A simulator compiles for the very target that it stands in for."""
     lanes: int = 32
     """Threads in a warp."""
-    processor_threads: int = 2048
-    """The most threads that one processor runs at once."""
+    sm_threads: int = 2048
+    """The most threads that one SM, or CU, runs at once."""
     shared_bytes: int = 48 * 1024
     """The most that one block may have."""
     registers: int = 65536
     """32-bit registers that the threads of a block share."""
     thread_registers: int = 255
-    processors: int = 100
-    """Roughly how many a device has. It guides schedules, and nothing relies on it."""
+    sms: int = 100
+    """Roughly how many SMs a device has. It guides schedules, and nothing relies on it."""
     vector_bytes: int = 16
     """The widest access to memory."""
     banks: int = 32
@@ -40,6 +41,21 @@ class Target:
     """Whether the backend takes tile IR as it leaves `Phase.NORMALIZE`, and not thread code."""
     lockstep_warps: bool = False
     """Whether a lane that spins holds up the rest of its warp."""
+
+    sector_bytes: int = 32
+    """The least that global memory moves."""
+
+    line_bytes: int = 128
+    """Of the cache."""
+
+    register_granule: int = 8
+    """A thread's registers come in multiples of this."""
+
+    costs: Costs = field(default_factory=Costs)
+
+    def registers_each(self, threads: int) -> int:
+        """An even share of an SM's registers, for a block of `threads` that has the SM to itself."""
+        return self.registers // threads // self.register_granule * self.register_granule
 
     def has(self, *ops: Op) -> bool:
         return self.ops.issuperset(ops)

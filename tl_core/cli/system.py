@@ -45,7 +45,8 @@ def passes(target: str, pass_configs: dict[str, Any]) -> None:
     """List the passes for a target in order, and who gave each."""
     rows = []
     for each in pipeline(extended(targets.resolve(target).target), options_from(pass_configs)):
-        remarks = [f"replaces {each.replaced}'s"] if each.replaced else []
+        remarks = ["optional"] if each.definition.optional else []
+        remarks += [f"replaces {each.replaced}'s"] if each.replaced else []
         remarks += [f"disabled by {each.disabled_by}"] if each.disabled_by else []
         name = Text(each.name, style="strike" if each.disabled_by else "cyan")
         rows.append((each.phase.name, name, each.plugin, "; ".join(remarks)))

@@ -33,7 +33,7 @@ class Launch:
     its blocks have several), and "addresses" (it has tensors at integer addresses: see `addresses`). From the
     options: "block_barriers" (`SYNC_THREADS` is the whole block's barrier, even in a hand-scheduled branch).
     From passes: "shared_bytes", "cluster" (blocks along x that run together), "cooperative" (all blocks
-    run together), "min_blocks" (for each processor; it caps registers) and "exclusive" (no tensor that is
+    run together), "min_blocks" (for each SM; it caps registers) and "exclusive" (no tensor that is
     written overlaps another)."""
     span: Span | None = None
 

@@ -129,7 +129,7 @@ NAMED_ARRIVE = Op("tl.named_arrive", Level.THREAD)
 """(number, threads): arrives without waiting."""
 
 SET_REGISTERS = Op("tl.set_registers", Level.THREAD)
-"""(; count, grow): trades registers with the other warps of the block. Only a matter of speed."""
+"""(; count, grow): `setmaxnreg`, which moves registers between warp groups. Only a matter of speed."""
 
 # fmt: off
 _MATH = {

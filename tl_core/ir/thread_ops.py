@@ -45,7 +45,7 @@ BARRIER_PUBLISH = Op("tl.barrier_publish", Level.THREAD)
 BARRIER_EXPECT = Op("tl.barrier_expect", Level.THREAD, "-")
 """(barrier, bytes; arrive): the current phase also waits for `bytes` of `BULK_LOAD`. If `arrive`, then arrives."""
 
-ENGINE_FENCE = Op("tl.engine_fence", Level.THREAD)
+PROXY_FENCE = Op("tl.proxy_fence", Level.THREAD)
 """(): orders this thread's ordinary shared accesses before later ones by TMA and by `SharedMma`."""
 
 TENSOR_MAP = Op("tl.tensor_map", Level.HOST, "-")

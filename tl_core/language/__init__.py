@@ -236,6 +236,7 @@ from tl_core.language.warps import (
     warp_reduce_min,
     warp_reduce_sum,
 )
+from tl_core.pipeline import tile_ops as _plugin_ops
 
 dtype = DType
 if_then_else = Select = lanewise.lanewise(values.select)
@@ -296,9 +297,10 @@ def __getattr__(name: str) -> _Any:
         raise AttributeError(name)
     if dtypes.is_dtype(name):  # a vector dtype, such as float16x2
         return DType(name)
-    from tl_core.pipeline.tile_ops import tile_ops
-
-    if name in tile_ops():
-        return tile_ops()[name][1].function
+    if name in _plugin_ops.tile_ops():
+        return _plugin_ops.tile_ops()[name][1].function
     known = [known for known, item in globals().items() if callable(item) and not known.startswith("_")]
-    raise AttributeError(missing.explain(name, [*known, *tile_ops()]))
+    raise AttributeError(missing.explain(name, [*known, *_plugin_ops.tile_ops()]))
+
+
+_plugin_ops.LANGUAGE_NAMES.update(globals())

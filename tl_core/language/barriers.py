@@ -131,7 +131,7 @@ def tma_copy(
 
 
 def set_max_nreg(reg_count: int, is_inc: Any) -> None:
-    """Trades registers with the block's other warps. It changes only speed."""
+    """`setmaxnreg`: moves registers between the block's warp groups. It changes only speed."""
     count = static_int(reg_count, "the number of registers", 24, 256)
     if count % 8:
         raise fault(f"the number of registers must be a multiple of 8, not {count}")

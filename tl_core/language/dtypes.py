@@ -2,7 +2,8 @@
 
 import difflib
 import importlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -67,12 +68,8 @@ class DType(str):
     def __new__(cls, given: Any) -> "DType":
         return super().__new__(cls, _spelt(given) if is_dtype(given) else dtype_name(given))
 
-    def __call__(self, value: Any, *more_lanes: Any) -> Any:
-        from tl_core.language.vectors import Vector, converted  # values have dtypes, and dtypes make values
-
-        if more_lanes:
-            value = Vector(converted(lane, dtypes.split_lanes(str(self))[0]) for lane in (value, *more_lanes))
-        return converted(float(value) if isinstance(value, str) else value, self)
+    __call__: ClassVar[Callable[..., Any]]
+    """From vectors.py, since values have dtypes."""
 
     def __eq__(self, other: object) -> bool:
         return str(self) == _spelt(other)

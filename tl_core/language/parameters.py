@@ -1,9 +1,10 @@
 """What a program's parameters are annotated with, and the symbols in their shapes."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 from tvm.ir import Expr, PrimType, TensorLoad, Var
 
@@ -101,10 +102,8 @@ class _Annotation:
             raise fault("a tensor of vectors cannot have strides", "Declare it with the scalar dtype, and T.view it.")
         return TensorType(tuple(scalars), name, steps, lanes)
 
-    def from_ptr(self, pointer_var: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Any:
-        from tl_core.language.pointers import make_tensor  # which also serves pointer parameters
-
-        return make_tensor(pointer_var, shape, dtype, strides)
+    from_ptr: ClassVar[Callable[..., Any]]
+    """From pointers.py, since a pointer parameter is made into a tensor."""
 
     def __getitem__(self, key: Any) -> Any:
         whole_shape = not isinstance(key, tuple) or all(isinstance(size, Integral | Value) for size in key)

@@ -13,7 +13,7 @@ from tl_core.ir.nodes import Scope
 from tl_core.language.builder import choice, fault, in_function, in_kernel
 from tl_core.language.dtypes import DType
 from tl_core.language.integers import Size, product, ravel, unravel
-from tl_core.language.parameters import PointerParameter, Tensor, element_dtype
+from tl_core.language.parameters import PointerParameter, Tensor, _Annotation, element_dtype
 from tl_core.language.tiles import Buffer, Element, Slice, Tile, Variable, sizes
 from tl_core.language.values import Value, as_value, convert, index, named, static_int, to_ir
 from tl_core.language.vector_tiles import in_scalars, of_vectors, scalars_of
@@ -116,3 +116,15 @@ def _at_address(address: Value, dtype: str) -> tuple[Tile, Size]:
         builder.address_spaces[stored] = Buffer(ADDRESS_SPACE, [2**60 // itemsize(stored)], stored, Scope.GLOBAL)
     offset = recounted(convert(address, "int64"), "uint8", dtype)
     return builder.address_spaces[stored], named(as_value(offset), "start")
+
+
+def _pointer_into(tile: Tile, access: Any = "rw", offset: Any = 0, extent: Any = None) -> Pointer:
+    return access_ptr(tile, access, offset=offset, extent=extent)
+
+
+def _from_ptr(_: _Annotation, pointer_var: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Any:
+    return make_tensor(pointer_var, shape, dtype, strides)
+
+
+Tile.access_ptr = _pointer_into
+_Annotation.from_ptr = _from_ptr

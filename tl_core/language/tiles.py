@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from tvm import ir, tirx
 from tvm.ir import TensorRegion, Var
@@ -87,10 +87,8 @@ class Tile(Lanewise):
             return value
         return select(from_ir(nodes.all_of(map(to_ir, conditions))), value, convert(outside, self.type))
 
-    def access_ptr(self, access: Any = "rw", offset: Any = 0, extent: Any = None) -> Any:
-        from tl_core.language.pointers import access_ptr  # pointers are made of tiles
-
-        return access_ptr(self, access, offset=offset, extent=extent)
+    access_ptr: ClassVar[Callable[..., Any]]
+    """From pointers.py, since a pointer is made of a tile."""
 
     @property
     def data(self) -> Any:

@@ -155,3 +155,12 @@ def same_bits(given: Any, dtype: str) -> Value | Vector:
     else:
         words = [word >> at * want for word in words for at in range(have // want)]
     return _joined([reinterpreted(convert(word, f"uint{want}"), scalar) for word in words])
+
+
+def _cast(dtype: DType, value: Any, *more_lanes: Any) -> Any:
+    if more_lanes:
+        value = Vector(converted(lane, str(dtype.with_lanes(1))) for lane in (value, *more_lanes))
+    return converted(float(value) if isinstance(value, str) else value, dtype)
+
+
+DType.__call__ = _cast

@@ -47,11 +47,17 @@ def ordered(target: Target, disabled: Iterable[str] = ()) -> list[Scheduled]:
             problem = f"tl.disable_passes names {name!r}, but {target.name} has no such pass"
             raise ConfigError(problem, hint=suggestion(name, passes))
         passes[name] = replace(passes[name], disabled_by="tl.disable_passes")
-    return [each for each in passes.values() if each.phase <= last_phase(target)]
+    reached = [each for each in passes.values() if each.phase <= last_phase(target)]
+    for each in reached:
+        for name in () if each.disabled_by else each.definition.needs:
+            if name in passes and passes[name].disabled_by == "tl.disable_passes":
+                hint = "`tlc passes` shows which passes are optional."
+                raise ConfigError(f"tl.disable_passes names {name!r}, which {each.name!r} needs", hint=hint)
+    return reached
 
 
 def order(answers: list[tuple[str, Pass]]) -> list[Scheduled]:
-    """(plugin, pass) pairs by phase, then by `after` and `before`, then by name."""
+    """(plugin, pass) pairs by phase, then by their constraints, the late ones last. Names only settle ties."""
     passes = _with_replacements(answers)
     graph: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter(dict.fromkeys(passes, ()))
     claimed_by = _constraints(answers, passes)
@@ -67,11 +73,12 @@ def order(answers: list[tuple[str, Pass]]) -> list[Scheduled]:
         steps = "; ".join(f"{by!r} wants {first!r} before {second!r}" for first, second, by in claims)
         raise PluginError([*intruders, claims[0][2]][0], f"the order of passes has a cycle: {steps}.") from None
     ordered: list[Scheduled] = []
-    ready: list[tuple[Phase, str]] = []
+    late = {definition.name for _, definition in answers if definition.late}  # a replacement keeps its place
+    ready: list[tuple[Phase, bool, str]] = []
     while graph.is_active():
         for name in graph.get_ready():
-            heapq.heappush(ready, (passes[name].phase, name))
-        _, name = heapq.heappop(ready)
+            heapq.heappush(ready, (passes[name].phase, name in late, name))
+        *_, name = heapq.heappop(ready)
         ordered.append(passes[name])
         graph.done(name)
     return ordered
@@ -94,7 +101,7 @@ def _constraints(answers: list[tuple[str, Pass]], passes: dict[str, Scheduled]) 
     """For each (earlier, later) pair, the plugin that asks for it. A replaced pass's demands still hold."""
     claimed_by = {}
     for plugin, this in answers:
-        for side, names in (("after", this.after), ("before", this.before)):
+        for side, names in (("after", this.after + this.needs), ("before", this.before)):
             for written in names:
                 other = written.removesuffix("?")
                 claim = f"its pass {this.name!r} is to run {side} {other!r}"

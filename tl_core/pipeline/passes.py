@@ -76,10 +76,20 @@ class Pass:
     replaces: bool = False
     """Whether it takes the place of another plugin's pass of this name."""
 
+    needs: tuple[str, ...] = ()
+    """Passes whose work it builds on. They run earlier, and `tl.disable_passes` cannot name them without it."""
+
+    optional: bool = False
+    """Whether it only changes speed, so that a program is still right without it."""
+
+    late: bool = False
+    """Whether it waits while another pass is free to run. A pipeline of late passes runs every other pass as early
+    as its constraints allow, whatever the names."""
+
     def __post_init__(self) -> None:
         if not isinstance(self.phase, Phase):
             raise TypeError(f"the phase of {self.name!r} must be a Phase, not {self.phase!r}")
-        for side in ("after", "before"):
+        for side in ("after", "before", "needs"):
             names = getattr(self, side)
             object.__setattr__(self, side, (names,) if isinstance(names, str) else tuple(names))
 

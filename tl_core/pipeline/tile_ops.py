@@ -30,13 +30,15 @@ class TileOp:
     """Faster tile IR for a target that compiles, or None to use the meaning."""
 
 
+LANGUAGE_NAMES: set[str] = set()
+"""What `T.` has without plugins. The language enters them."""
+
+
 @plugins.per_plugin_set
 def tile_ops() -> dict[str, tuple[str, TileOp]]:
     """By the name after `T.`, each beside the name of its plugin."""
-    from tl_core import language  # it falls back on this function
-
     named = plugins.by_name(plugins.collect("tl_ops", TileOp), "op")
-    for name in named.keys() & vars(language).keys():
+    for name in named.keys() & LANGUAGE_NAMES:
         raise PluginError(named[name][0], f"T.{name} is part of the language already.")
     return named
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tl_core.errors import ConfigError
 from tl_core.profiler.params import KernelParam
 from tl_core.profiler.supply import TensorSupplyType, supply
 from tl_core.profiler.trial import Tolerance, Trial
-from tl_core.runtime.kernel import Kernel
+
+if TYPE_CHECKING:
+    from tl_core.runtime.kernel import Kernel
 
 Inputs = Sequence[Any] | None
 
@@ -17,14 +19,14 @@ Inputs = Sequence[Any] | None
 class Profiler:
     """Each method makes up inputs, unless it is given `input_tensors`. Those it leaves as they were."""
 
-    kernel: Kernel
+    kernel: "Kernel"
     supply_type: TensorSupplyType | None = None
 
     def __call__(self, *inputs: Any) -> Any:
         return self.kernel(*inputs)
 
     @property
-    def func(self) -> Kernel:
+    def func(self) -> "Kernel":
         return self.kernel
 
     adapter = func

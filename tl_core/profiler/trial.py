@@ -1,7 +1,7 @@
 """Running a kernel again and again on the same inputs, and leaving them as they were."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from tl_core.ir.dtypes import finite_range, is_float, stored_as
 from tl_core.profiler.timing import do_bench
 from tl_core.runtime import frameworks
 from tl_core.runtime.arguments import HOST
-from tl_core.runtime.kernel import Kernel
 from tl_core.runtime.memory import on_device
+
+if TYPE_CHECKING:
+    from tl_core.runtime.kernel import Kernel
 
 
 class Tolerance(NamedTuple):
@@ -41,7 +43,7 @@ def assert_close(got: Any, expected: Any, tolerance: Tolerance, name: str = "the
 
 
 class Trial:
-    def __init__(self, kernel: Kernel, inputs: Sequence[Any]) -> None:
+    def __init__(self, kernel: "Kernel", inputs: Sequence[Any]) -> None:
         self.kernel, self.inputs, signature = kernel, list(inputs), kernel.signature
         from_numpy = any(isinstance(value, np.ndarray) for value in inputs)
         self._values = kernel.outputs.complete(

@@ -47,10 +47,10 @@ def resources(build: Build, target: Target) -> Iterator[str]:
 def _occupancy(plan: Plan, figures: Mapping[str, int], target: Target) -> str:
     """An upper bound: hardware also rounds allocations up, and has a limit on the number of blocks."""
     threads = plan.threads + -plan.threads % target.lanes
-    limits = {"threads": target.processor_threads // threads}
+    limits = {"threads": target.sm_threads // threads}
     if registers := figures.get("registers"):
         limits["registers"] = target.registers // (registers * threads)
     if plan.shared_bytes:
         limits["shared memory"] = target.shared_bytes // plan.shared_bytes
     reason, blocks = min(limits.items(), key=lambda limit: limit[1])
-    return f"at most {blocks} block{'s' * (blocks != 1)} ({blocks * threads} threads) a processor, limited by {reason}"
+    return f"at most {blocks} block{'s' * (blocks != 1)} ({blocks * threads} threads) an SM, limited by {reason}"

@@ -12,29 +12,26 @@ from tl_core.errors import CompileError, ConfigError
 from tl_core.runtime import archive, explain
 from tl_core.runtime.archive import Build
 from tl_core.runtime.cache import replace_file
-from tl_core.runtime.kernel import Kernel, assemble, rules_for
-from tl_core.runtime.variants import Recipe, Variants, all_irregular
+from tl_core.runtime.variants import Recipe, Variants, all_irregular, rules_for
 
 
-def export(kernel: Kernel, path: str | os.PathLike[str], names: str | Sequence[str] | None) -> None:
-    own = kernel.launcher.backend
+def export(own: Backend, variants: Variants, path: str | os.PathLike[str], names: str | Sequence[str] | None) -> None:
     backends = [own] if names is None else map(targets.resolve, [names] if isinstance(names, str) else names)
-    builds = {backend.name: _builds(kernel, backend) for backend in backends}
+    builds = {backend.name: _builds(own, variants, backend) for backend in backends}
     if not builds:
         raise ConfigError("an export needs at least one target")
-    replace_file(Path(path), archive.dumps({"signature": kernel.signature, "builds": builds}, compression=9))
+    replace_file(Path(path), archive.dumps({"signature": variants.rules.signature, "builds": builds}, compression=9))
 
 
-def _builds(kernel: Kernel, backend: Backend) -> list[Build]:
+def _builds(own: Backend, variants: Variants, backend: Backend) -> list[Build]:
     """The classes of call met so far, the likeliest others, and one that serves every call."""
-    variants = kernel.launcher.variants
     if variants.recipe is None:
-        if backend.name != kernel.target:
+        if backend.name != own.name:
             raise ConfigError(f"a kernel from a file has no program to compile for {backend.name}")
         return list(variants.builds.values())
-    rules = rules_for(kernel.signature, backend)
+    rules = rules_for(variants.rules.signature, backend)
     recipe = Recipe(variants.recipe.program, backend, variants.recipe.options, rules)
-    recipe = variants.recipe if backend.name == kernel.target else recipe  # a schedule is for one target
+    recipe = variants.recipe if backend.name == own.name else recipe  # a schedule is for one target
     builds = [recipe.build(rules.usual)]
     builds[0].binary.require()
     if backend.toolchain() is None:
@@ -45,13 +42,12 @@ def _builds(kernel: Kernel, backend: Backend) -> list[Build]:
         try:
             builds.append(recipe.build(variant))
         except CompileError as error:  # such a call is refused with or without an export
-            calls = explain.describe_variant(variant, kernel.signature)
+            calls = explain.describe_variant(variant, variants.rules.signature)
             warnings.warn(f"the export for {backend.name} has no build for {calls}: {error}", stacklevel=4)
     return builds
 
 
-def load(path: str | os.PathLike[str], target: str | None = "auto") -> Kernel:
-    """The kernel in a file from `Kernel.export`. With "auto", the build that suits this machine, or else the first."""
+def read(path: str | os.PathLike[str], target: str | None) -> tuple[Backend, Variants]:
     try:
         content = archive.loads(Path(path).read_bytes())
     except archive.DamagedFile as error:
@@ -66,4 +62,4 @@ def load(path: str | os.PathLike[str], target: str | None = "auto") -> Kernel:
         raise ConfigError(f"{os.fspath(path)} has no build for {here.name}", hint=f"It has: {', '.join(builds)}.")
     name = [*fitting, *builds][0]
     backend = targets.resolve(name)
-    return assemble(backend, Variants(rules_for(content["signature"], backend), None, builds[name]))
+    return backend, Variants(rules_for(content["signature"], backend), None, builds[name])

@@ -18,19 +18,17 @@ from tl_core.pipeline import Note, Schedule
 from tl_core.pipeline.choices import checked, recorded
 from tl_core.pipeline.config_keys import options_from
 from tl_core.pipeline.driver import require_program
-from tl_core.runtime import explain
+from tl_core.runtime import explain, export
 from tl_core.runtime.archive import Build
-from tl_core.runtime.arguments import HOST
 from tl_core.runtime.frameworks import DYNAMO, is_compiling, untraced
 from tl_core.runtime.gpu import GpuLauncher
 from tl_core.runtime.host import HostLauncher
 from tl_core.runtime.launcher import Launcher
 from tl_core.runtime.negation import negatable
 from tl_core.runtime.outputs import Outputs
-from tl_core.runtime.rules import Rules
-from tl_core.runtime.signature import Signature, signature_of
+from tl_core.runtime.signature import signature_of
 from tl_core.runtime.tilelang_names import TileLangKernel
-from tl_core.runtime.variants import Recipe, Variants
+from tl_core.runtime.variants import Recipe, Variants, rules_for
 
 if TYPE_CHECKING:
     from tl_core.profiler import Profiler
@@ -150,9 +148,7 @@ class Kernel(TileLangKernel):
 
     def export(self, path: str | os.PathLike[str], targets: Sequence[str] | None = None) -> None:
         """Write a file for `tl_core.load`, with builds for every class of call on each target (default: its own)."""
-        from tl_core.runtime.export import export
-
-        export(self, path, targets)
+        export.export(self.launcher.backend, self.launcher.variants, path, targets)
 
     def get_profiler(self, tensor_supply_type: Any = None) -> "Profiler":
         from tl_core.profiler import Profiler
@@ -163,7 +159,7 @@ class Kernel(TileLangKernel):
         """Register the kernel as the PyTorch custom op "library::name"."""
         from tl_core.runtime.pytorch import custom_op
 
-        return custom_op(self, name)
+        return custom_op(self, self.signature, self.outputs, name)
 
 
 _CALL = vars(Kernel)["__call__"]
@@ -191,16 +187,16 @@ def _call_untraced(launcher: Launcher, outputs: Outputs, negatable: Sequence[int
     return _caller(launcher, outputs, negatable)(*inputs)
 
 
-def rules_for(signature: Signature, backend: Backend) -> Rules:
-    device_type = backend.device_type if isinstance(backend, GpuBackend) else HOST
-    return Rules(signature, device_type, backend.target.grid_limits)
-
-
 def assemble(backend: Backend, variants: Variants) -> Kernel:
     if isinstance(backend, HostBackend):
         return Kernel.launching(HostLauncher(backend, variants))
     assert isinstance(backend, GpuBackend), "a backend is a HostBackend or a GpuBackend"
     return Kernel.launching(GpuLauncher(backend, variants))
+
+
+def load(path: str | os.PathLike[str], target: str | None = "auto") -> Kernel:
+    """The kernel in a file from `Kernel.export`. With "auto", the build that suits this machine, or else the first."""
+    return assemble(*export.read(path, target))
 
 
 def kernel_from(recipe: Recipe, builds: Iterable[Build] = ()) -> Kernel:

@@ -1,20 +1,20 @@
 """A kernel as a PyTorch custom op."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from tl_core.errors import ConfigError
 from tl_core.ir.dtypes import is_float
-from tl_core.runtime.kernel import Kernel
+from tl_core.runtime.outputs import Outputs
 from tl_core.runtime.signature import Parameter, Signature
 
 
-def custom_op(kernel: Kernel, name: str) -> Any:
+def custom_op(kernel: Callable[..., Any], signature: Signature, outputs: Outputs, name: str) -> Any:
     """Register "library::name". It mutates the tensors that the program writes, and returns the kernel's outputs."""
     if name.count("::") != 1:
         raise ConfigError(f'a custom op is named "library::name", not {name!r}')
-    signature, outputs = kernel.signature, kernel.outputs
     inputs = _named_inputs(signature)
     declared = [f"{_type(parameter, number)} {label}" for number, (label, parameter) in enumerate(inputs.items())]
     count = len(signature.returned)

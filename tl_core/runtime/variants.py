@@ -9,7 +9,7 @@ from functools import cached_property
 
 from tvm.tirx import PrimFunc
 
-from tl_core.backend.backend import Backend, Options
+from tl_core.backend.backend import Backend, GpuBackend, Options
 from tl_core.backend.own_source import OwnSource
 from tl_core.errors import ArgumentError, CompileError
 from tl_core.ir.launch import Launch
@@ -19,9 +19,11 @@ from tl_core.pipeline.choices import recorded, require_followed
 from tl_core.pipeline.driver import Lowered, lower
 from tl_core.runtime import cache
 from tl_core.runtime.archive import Build
+from tl_core.runtime.arguments import HOST
 from tl_core.runtime.formula import named
 from tl_core.runtime.plan import Plan, plan_of
 from tl_core.runtime.rules import Rules
+from tl_core.runtime.signature import Signature
 
 MAX_VARIANTS = 8
 """Past this many, a new class of call gets a build that assumes nothing of any tensor's alignment or strides."""
@@ -141,3 +143,8 @@ def all_irregular(variant: Variant, rules: Rules) -> Variant:
 def covers(built: Variant, wanted: Variant) -> bool:
     """Whether a kernel built for one class is right for calls of another."""
     return built.irregular >= wanted.irregular and built.wide >= wanted.wide and built.overlapping >= wanted.overlapping
+
+
+def rules_for(signature: Signature, backend: Backend) -> Rules:
+    device_type = backend.device_type if isinstance(backend, GpuBackend) else HOST
+    return Rules(signature, device_type, backend.target.grid_limits)

@@ -7,7 +7,7 @@ from tl_core.targets import Architecture
 
 
 def facts(ampere):
-    return replace(ampere, shared_bytes=99 * 1024, processor_threads=1536, processors=48)
+    return replace(ampere, shared_bytes=99 * 1024, sm_threads=1536, sms=48)
 
 
 @hookimpl

@@ -8,7 +8,8 @@ from tl_core import hookimpl
 from tl_core.ir import ops
 from tl_core.ir.nodes import Scope, buffer, const, is_whole, load, loop, scope_of, sequence, shape_of, store, whole
 from tl_core.ir.op import Level, Op
-from tl_core.language.extend import emit, fault, region
+from tl_core.language.builder import fault
+from tl_core.language.extend import emit, region
 from tl_core.pipeline import TileOp
 
 TL_API_VERSION = 1

@@ -48,7 +48,7 @@ class Lanes:
         self.ready: dict[int, np.ndarray] = {}
         """The other groups that can run, by position."""
         self.gathering: dict[int, np.ndarray] = {}
-        """Groups at a tile op, that wait for the rest of their team."""
+        """Groups at a tile op, that wait for the rest of their role."""
         self.barriers: dict[Any, Barrier] = {}
         self.pause: Pause | None = None
         self.turns = 0
@@ -103,9 +103,9 @@ class Lanes:
     def held(self) -> Iterator[Waiter]:
         return (waiter for barrier in self.barriers.values() for waiter in barrier.waiters)
 
-    def is_coming(self, team: range) -> bool:
+    def is_coming(self, role: range) -> bool:
         """Whether threads that a barrier held back are still within these positions."""
-        return any(waiter.at in team for waiter in self.held())
+        return any(waiter.at in role for waiter in self.held())
 
 
 BLOCK_BARRIER = (None, 0)
@@ -119,17 +119,17 @@ class Instruction(NamedTuple):
     run: Callable[[Lanes], int | None]
     """It gives the next position, or None for the one that follows."""
     span: Span | None
-    team: Callable[[], range] | None = None
+    role: Callable[[], range] | None = None
     """For what the threads do together in hand-scheduled code: the positions from which threads must be awaited."""
 
 
 def _next_group(lanes: Lanes, code: list[Instruction]) -> int | None:
     """Makes the group that is furthest behind the running one, and gives its position."""
     for at in list(lanes.gathering):
-        team = code[at].team()  # type: ignore[misc]
+        role = code[at].role()  # type: ignore[misc]
         if at in lanes.ready:
             lanes.gathering[at] = lanes.gathering[at] | lanes.ready.pop(at)
-        if not lanes.is_coming(team) and not any(other in team for other in lanes.ready):
+        if not lanes.is_coming(role) and not any(other in role for other in lanes.ready):
             lanes.park(at, lanes.gathering.pop(at))
     if not lanes.ready and {key for key, barrier in lanes.barriers.items() if barrier.waiters} == {BLOCK_BARRIER}:
         # The other threads have ended, or wait for these at a tile op.
@@ -154,8 +154,8 @@ def run_block(code: list[Instruction], lanes: Lanes) -> Iterator[Pause]:
         if at == end:
             at = _next_group(lanes, code)
             continue
-        run, span, team = code[at]
-        if team is not None and (at in lanes.gathering or lanes.is_coming(team())):
+        run, span, role = code[at]
+        if role is not None and (at in lanes.gathering or lanes.is_coming(role())):
             lanes.gathering[at] = lanes.active() | lanes.gathering.get(at, False)
             at = _next_group(lanes, code)
             continue

@@ -84,8 +84,8 @@ class Program:
 
     def _add(self, run: Callable[[Lanes], int | None], span: Span | None, together: bool = False) -> None:
         first, end = self._team
-        team = (lambda: range(first.at, end.at)) if together and self._by_hand else None
-        self._listing.code.append(Instruction(run, span, team))
+        role = (lambda: range(first.at, end.at)) if together and self._by_hand else None
+        self._listing.code.append(Instruction(run, span, role))
 
     def _mark(self, label: Label) -> None:
         label.at = len(self._listing.code)

@@ -7,7 +7,7 @@ from tl_core import hookimpl
 from tl_core.backend.backend import Backend
 from tl_core.backend.target import Target
 from tl_core.errors import DeviceError
-from tl_core.pipeline import Option, Pass, Phase
+from tl_core.pipeline import Option, Pass
 from tl_core.targets import BackendEntry, Finding
 
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
@@ -20,11 +20,9 @@ def tl_backends() -> list[BackendEntry]:
 
 @hookimpl
 def tl_passes(target: Target) -> list[Pass]:
-    if not target.name.startswith("cuda:"):
-        return []
-    from tl_cuda import carried
+    from tl_cuda.passes.listing import CARRIED, HOPPER
 
-    return [Pass("start-carried-arrays", Phase.THREAD, carried.run, after=("finish?",))]
+    return [*HOPPER, CARRIED] if target.name.startswith("cuda:") else HOPPER
 
 
 @hookimpl

@@ -113,7 +113,7 @@ def spellings(hopper: bool) -> Table:
         return table
     prefetch = asm("prefetch.tensormap [%0];", operand("l", "map"))
     return table | {
-        thread_ops.ENGINE_FENCE: _plain("engine_fence", "fence.proxy.async.shared::cta;"),
+        thread_ops.PROXY_FENCE: _plain("proxy_fence", "fence.proxy.async.shared::cta;"),
         thread_ops.TENSOR_MAP_PREFETCH: Helper.function(
             "tl_prefetch_map", "void", "const void* map", prefetch, "nothing"
         ),

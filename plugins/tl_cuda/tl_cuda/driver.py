@@ -126,16 +126,14 @@ class CudaDriver(Driver):
         return int(function)
 
     def resident_blocks(self, function: int, device: int, threads: int, shared_bytes: int, cluster: int) -> int:
-        handle, processors = cu.CUfunction(function), self._attribute(device, "MULTIPROCESSOR_COUNT")
+        handle, sms = cu.CUfunction(function), self._attribute(device, "MULTIPROCESSOR_COUNT")
         if cluster == 1:
-            return processors * int(
-                _call(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor, handle, threads, shared_bytes)
-            )
+            return sms * int(_call(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor, handle, threads, shared_bytes))
         size = cu.CUlaunchAttribute()
         size.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
         size.value.clusterDim.x, size.value.clusterDim.y, size.value.clusterDim.z = cluster, 1, 1
         config = cu.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = processors * cluster, 1, 1
+        config.gridDimX, config.gridDimY, config.gridDimZ = sms * cluster, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
         config.sharedMemBytes, config.attrs, config.numAttrs = shared_bytes, [size], 1
         return cluster * int(_call(cu.cuOccupancyMaxActiveClusters, handle, config))

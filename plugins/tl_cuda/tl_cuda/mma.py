@@ -9,8 +9,7 @@ from tl_core.backend.instructions import Instruction, Mma, SharedMma
 from tl_core.ir.dtypes import bits, dtype_of, itemsize
 from tl_core.ir.layouts import Layout, SharedLayout
 from tl_core.ir.thread_ops import INSTRUCTION
-from tl_cuda.dialect import SHARED_ADDRESS
-from tl_cuda.ptx import identity
+from tl_cuda.ptx import SHARED_ADDRESS, identity
 
 _PTX_TYPES = {
     "float16": "f16",
@@ -24,8 +23,8 @@ _PTX_TYPES = {
 }
 # PTX type, C type and asm constraint.
 _ACCUMULATORS = {"float32": ("f32", "float", "f"), "int32": ("s32", "i32", "r"), "float64": ("f64", "double", "d")}
-# ptxas 13.0 folds a conditional clear into the 16-row float64 mma, and then loses the lower eight rows of the sums.
-# It cannot once a word of them has passed through this identity.
+# ptxas 13.0 folds a conditional clear into the 16-row float64 mma, and then loses the accumulator's lower eight
+# rows. It cannot once a word of them has passed through this identity.
 _UNCONDITIONAL = (
     'asm("{ .reg .b32 l, h; mov.b64 {l,h}, %0; ' + identity("l", "l") + ' mov.b64 %0, {l,h}; }" : "+d"(c[0]));\n'
 )
@@ -69,13 +68,13 @@ def _mma(a_dtype: str, b_dtype: str, c_dtype: str, m: int = 16) -> Mma:
     c_type, c_word, c_constraint = _ACCUMULATORS[c_dtype]
     a_type, b_type = _PTX_TYPES[a_dtype], _PTX_TYPES[b_dtype]
     name = f"mma.sync.aligned.m{m}n8k{k}.row.col.{c_type}.{a_type}.{b_type}.{c_type}"
-    sums, a_words, b_words = c.register_count, a.register_count // run, b.register_count // run
-    d = _braces(0, sums)
+    c_words, a_words, b_words = c.register_count, a.register_count // run, b.register_count // run
+    d = _braces(0, c_words)
     body = (
         f"{_UNCONDITIONAL if c_dtype == 'float64' and m == 16 else ''}"
         f"const {word} *x = (const {word}*)a, *y = (const {word}*)b;\n"
-        f'asm("{name} {d}, {_braces(sums, a_words)}, {_braces(sums + a_words, b_words)}, {d};"\n'
-        f"    : {_operands('+' + c_constraint, 'c', sums)}\n"
+        f'asm("{name} {d}, {_braces(c_words, a_words)}, {_braces(c_words + a_words, b_words)}, {d};"\n'
+        f"    : {_operands('+' + c_constraint, 'c', c_words)}\n"
         f"    : {_operands(constraint, 'x', a_words)}, {_operands(constraint, 'y', b_words)});"
     )
     helper = Helper.function(
@@ -113,18 +112,18 @@ def _wgmma_helper(
 ) -> Helper:
     c_type, c_word, c_constraint = _ACCUMULATORS[c_dtype]
     a_type, b_type, k = _PTX_TYPES[a_dtype], _PTX_TYPES[b_dtype], 256 // bits(a_dtype)
-    sums, a_operands = n // 2, 4 if a_in_registers else 1
+    c_words, a_operands = n // 2, 4 if a_in_registers else 1
     a_transposed, b_transposed = int(not (a_in_registers or a_k_major)), int(not b_k_major)
     immediates = [] if c_dtype == "int32" else [1, 1]
     if bits(a_dtype) == 16:
         immediates += [b_transposed] if a_in_registers else [a_transposed, b_transposed]
-    a_text = _braces(sums, 4) if a_in_registers else f"%{sums}"
-    operands = ", ".join([_braces(0, sums), a_text, f"%{sums + a_operands}", "p", *map(str, immediates)])
+    a_text = _braces(c_words, 4) if a_in_registers else f"%{c_words}"
+    operands = ", ".join([_braces(0, c_words), a_text, f"%{c_words + a_operands}", "p", *map(str, immediates)])
     a_inputs = _operands("r", "((const u32*)a)", 4) if a_in_registers else '"l"(a)'
     body = (
-        f'asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{sums + a_operands + 1}, 0;"\n'
+        f'asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{c_words + a_operands + 1}, 0;"\n'
         f'    " wgmma.mma_async.sync.aligned.m64n{n}k{k}.{c_type}.{a_type}.{b_type} {operands}; }}"\n'
-        f"    : {_operands('+' + c_constraint, 'c', sums)}\n"
+        f"    : {_operands('+' + c_constraint, 'c', c_words)}\n"
         f'    : {a_inputs}, "l"(b), "r"((i32)accumulate));'
     )
     form = ("r" if a_in_registers else "nt"[a_transposed]) + "nt"[b_transposed]

@@ -3,7 +3,7 @@
 from tl_core.backend.helper import Helper
 from tl_core.backend.instructions import BulkCopy, Instruction, MatrixMove, PanelFormat
 from tl_core.ir.layouts import Layout
-from tl_cuda.dialect import SHARED_ADDRESS
+from tl_cuda.ptx import SHARED_ADDRESS
 
 # Float max and min are left out: TMA has them for 16-bit types only, where `red` is as wide.
 _REDUCTIONS = frozenset(

@@ -17,7 +17,7 @@ def target(arch: str) -> Target:
     host_ops = [thread_ops.RESIDENT_BLOCKS, thread_ops.TENSOR_MAP] if hopper else [thread_ops.RESIDENT_BLOCKS]
     return Target(
         name=f"cuda:{arch}",
-        processors=132 if hopper else 108,
+        sms=132 if hopper else 108,
         shared_bytes=_SHARED_KIB[arch] * 1024,
         named_barriers=16,
         max_cluster=8 if hopper else 1,

@@ -11,12 +11,12 @@ from tl_core import hookimpl
 from tl_core.errors import ConfigError, DeviceError
 from tl_core.pipeline import Option
 from tl_core.targets import BackendEntry, Finding
+from tl_hip.options import UNSAFE_ADDS
 
 if TYPE_CHECKING:
     from tl_core.backend.backend import Backend
 
 ARCHITECTURES = ("gfx90a", "gfx942")
-UNSAFE_ADDS = "hip.unsafe_float_atomics"
 _KERNEL_DRIVER = "/dev/kfd"
 
 

@@ -8,7 +8,7 @@ from tl_core.backend.printer import c_type
 from tl_core.backend.printer.signatures import atomic_helper, portable_forms
 from tl_core.ir.dtypes import bits, is_float, is_unsigned, with_lanes
 from tl_core.ir.nodes import Scope
-from tl_hip import UNSAFE_ADDS
+from tl_hip.options import UNSAFE_ADDS
 
 _PAIRS = {"float16": ("v2f16", "_Float16"), "bfloat16": ("v2bf16", "i16")}
 _MNEMONICS = {"exchange": "swap", "cas": "cmpswap"}

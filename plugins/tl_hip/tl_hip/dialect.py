@@ -20,7 +20,7 @@ _PREAMBLE = """\
 #define __device__ __attribute__((device))
 #define __shared__ __attribute__((shared))
 #ifndef TL_WAVES
-#define TL_WAVES 2  // for each SIMD; with 1, MFMA's sums are moved between two register files in every step
+#define TL_WAVES 2  // for each SIMD; with 1, MFMA's accumulators are moved between two register files in every step
 #endif
 #define __launch_bounds__(n) __attribute__((amdgpu_flat_work_group_size(1, n), amdgpu_waves_per_eu(TL_WAVES)))
 struct tl_index { u32 x, y, z; };

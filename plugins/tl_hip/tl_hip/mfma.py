@@ -55,8 +55,8 @@ def _mfma(name: str, a_dtype: str, b_dtype: str, k: int, operand: str) -> Mma:
         "void",
         parameters,
         f"using Operand = {operand};\n"
-        f"using Sums = {c_type(c_dtype)} __attribute__((ext_vector_type(4)));\n"
-        "Sums d = {c[0], c[1], c[2], c[3]};\n"
+        f"using Accumulator = {c_type(c_dtype)} __attribute__((ext_vector_type(4)));\n"
+        "Accumulator d = {c[0], c[1], c[2], c[3]};\n"
         f"d = __builtin_amdgcn_mfma_{name}(*(const Operand*)a, *(const Operand*)b, d, 0, 0, 0);\n"
         "c[0] = d[0], c[1] = d[1], c[2] = d[2], c[3] = d[3];",
         model=f"mfma<{_SIZE}, {k}, Type::{b_dtype}, Type::{a_dtype}>",

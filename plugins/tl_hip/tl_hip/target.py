@@ -15,7 +15,7 @@ def target(arch: str) -> Target:
         name=f"hip:{arch}",
         lanes=LANES,
         lockstep_warps=True,
-        processors={"gfx90a": 104, "gfx942": 304}[arch],
+        sms={"gfx90a": 104, "gfx942": 304}[arch],
         shared_bytes=64 * 1024,
         registers=4 * LANES * 512,  # four SIMDs, where each lane has 256 vector and 256 accumulation registers
         thread_registers=512,

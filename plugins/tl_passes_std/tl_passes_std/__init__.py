@@ -15,9 +15,9 @@ def tl_passes(target: Target) -> list[Pass]:
 @hookimpl
 def tl_options() -> list[Option]:
     return [
-        Option("tl.persistent_blocks", True, "Keep blocks with a producer warp resident, each doing many tiles."),
-        Option("tl.clusters", True, "Let pairs of resident blocks share the loads that they have in common."),
-        Option("tl.take_turns", True, "Let warp groups take turns to start the gemms of a rotated loop."),
+        Option("tl.persistent_blocks", True, "Make a kernel with a producer warp persistent."),
+        Option("tl.clusters", True, "Let pairs of persistent blocks share the loads that they have in common."),
+        Option("tl.take_turns", True, "Let warp groups start the gemms of a rotated loop in ping-pong."),
         Option("tl.disable_safe_memory_legalize", False, "Let an element's index run on into a tensor's next row."),
         Option("tl.scratch_bytes", 2**20, "A larger fragment changes layout in bands, which saves shared memory."),
     ]

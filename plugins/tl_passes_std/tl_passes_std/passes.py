@@ -4,17 +4,7 @@ from tl_core.pipeline import Pass, Phase
 from tl_passes_std.layout import infer
 from tl_passes_std.lower import init_barriers, lower_tiles
 from tl_passes_std.normalize import bind_strides
-from tl_passes_std.schedule import (
-    block_order,
-    bulk_copies,
-    find_pipelines,
-    overlap_gemms,
-    pipeline,
-    prefetch,
-    ring,
-    specialize_warps,
-    stage_accumulators,
-)
+from tl_passes_std.schedule import block_order, find_pipelines, pipeline, prefetch
 from tl_passes_std.thread import (
     allocate_shared,
     async_copies,
@@ -55,14 +45,9 @@ _PHASES = {
         "skip-masks": skip_masks.run,
         "select-gemm": select_gemm.run,
         "find-pipelines": find_pipelines.run,
-        "stage-accumulators": stage_accumulators.run,
-        "specialize-warps": specialize_warps.run,
         "order-blocks": block_order.run,
         "pipeline": pipeline.run,
         "prefetch": prefetch.run,
-        "bulk-copies": bulk_copies.run,
-        "overlap-gemms": overlap_gemms.run,
-        "expand-rings": ring.expand,
         "expand-tile-ops": expand_tile_ops.run,
         "inline-fragments": inline_fragments.run,
         "merge-blocks": merge_blocks.run,
@@ -88,8 +73,30 @@ _PHASES = {
     },
 }
 
+_OPTIONAL = {
+    *("free-tiles", "skip-masks", "find-pipelines", "pipeline", "prefetch", "inline-fragments", "merge-blocks"),
+    *("atomic-reduce", "vectorize", "join-stores", "swizzle", "limit-unrolling", "hoist-broadcast"),
+}
+
+_NEEDS = {
+    "infer-layouts": ("tidy", "expand-tile-ops"),
+    "place-barriers": ("allocate-shared",),
+    "vectorize": ("flatten",),
+    "join-stores": ("flatten",),
+    "pack-nibbles": ("flatten",),
+    "apply-swizzles": ("flatten",),
+}
+
 PASSES = [
-    Pass(name, phase, run, after=tuple(passes)[max(position - 1, 0) : position])
+    Pass(
+        name,
+        phase,
+        run,
+        after=tuple(passes)[max(position - 1, 0) : position],
+        needs=_NEEDS.get(name, ()),
+        optional=name in _OPTIONAL,
+        late=True,
+    )
     for phase, passes in _PHASES.items()
     for position, (name, run) in enumerate(passes.items())
 ]

@@ -108,7 +108,7 @@ def get_device_name(device_id: int = 0) -> str | None:
 
 def get_num_sms(device_id: int = 0) -> int:
     properties = get_cuda_device_properties(device_id)
-    return _facts().processors if properties is None else properties.multi_processor_count
+    return _facts().sms if properties is None else properties.multi_processor_count
 
 
 def get_max_dynamic_shared_memory(device: Any = None) -> int:

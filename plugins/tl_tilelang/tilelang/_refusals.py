@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any, NoReturn
 
-from tl_core.language.extend import fault
+from tl_core.language.builder import fault
 
 
 class _Refused(type):

@@ -12,10 +12,10 @@ from tl_core.ir import nodes, ops
 from tl_core.ir.launch import Launch
 from tl_core.pipeline.driver import Lowered, split
 from tl_core.runtime.arguments import describe
-from tl_core.runtime.kernel import assemble, rules_for
+from tl_core.runtime.kernel import assemble
 from tl_core.runtime.memory import device_view
 from tl_core.runtime.signature import signature_of
-from tl_core.runtime.variants import Recipe, Variants
+from tl_core.runtime.variants import Recipe, Variants, rules_for
 
 LIBRARY = ctypes.CDLL("libcuda.so.1")
 _POINTERS = ctypes.POINTER(ctypes.c_void_p)
@@ -125,4 +125,4 @@ class Prelowered(Recipe):
 def kernel_of(program, lowered=None, out_idx=None, architecture="sm_90"):
     backend = Unbuilt(for_architecture(architecture).target, architecture)
     rules = rules_for(signature_of(program, out_idx), backend)
-    return assemble(backend, Variants(rules, Prelowered(program, backend, {}, rules, lowered)))
+    return assemble(backend, Variants(rules, Prelowered(program, backend, {}, rules, lowered=lowered)))

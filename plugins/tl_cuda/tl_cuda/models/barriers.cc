@@ -122,7 +122,7 @@ u32 shared_address(const void* pointer) {
   return self->block->rank << 24 | (SHARED_BASE + shared_span(pointer, 0, 1, "a shared address").offset);
 }
 
-void engine_fence() { self->knows.fence(); }
+void proxy_fence() { self->knows.fence(); }
 void named_sync(int number, int threads) { named_barrier(number, threads, true); }
 void named_arrive(int number, int threads) { named_barrier(number, threads, false); }
 

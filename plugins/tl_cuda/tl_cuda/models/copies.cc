@@ -157,7 +157,7 @@ void fill_box(Block& block, const Box& box) {
 
 void start_load(u32 multicast, const void* shared, const void* barrier, const void* map, const Corner& corner) {
   Access access{Use::write, "a TMA load"};
-  access.engine = true;
+  access.async_proxy = true;
   Box box = box_at(shared, map, corner, access.what);
   for (u32 blocks = multicast ? multicast : 1 << self->block->rank; blocks; blocks &= blocks - 1) {
     Block& block = reach_block(__builtin_ctz(blocks), access.what);
@@ -169,7 +169,7 @@ void start_load(u32 multicast, const void* shared, const void* barrier, const vo
 
 void start_store(Op op, const void* shared, const void* map, const Corner& corner) {
   Access access{Use::read, "a TMA store's read"};
-  access.engine = true, access.task = self->block->cluster->new_task();
+  access.async_proxy = true, access.task = self->block->cluster->new_task();
   Box box = box_at(shared, map, corner, "a TMA store");
   for (int axis = 0; axis < corner.rank; ++axis)
     if (corner.at[axis] < 0)

@@ -52,7 +52,7 @@ template <int count, bool grows> void set_registers() { trade_registers(count, g
 
 u32 shared_address(const void* pointer);
 inline u64 join_words(u32 low, u32 high) { return (u64)high << 32 | low; }
-void engine_fence();
+void proxy_fence();
 void named_sync(int number, int threads);
 void named_arrive(int number, int threads);
 void sync_cluster();

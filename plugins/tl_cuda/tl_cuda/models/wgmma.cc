@@ -105,7 +105,7 @@ struct Warpgroups : Unit {
   Queue wanting_registers;
 
   explicit Warpgroups(Block& block) : groups((launch->threads + WARPGROUP - 1) / WARPGROUP) {
-    // A kernel that trades registers starts with as many as its launch bounds allow, in steps of 8.
+    // A kernel that uses setmaxnreg starts with as many as its launch bounds allow, in steps of 8.
     i64 threads = (launch->threads + WARP - 1) / WARP * WARP * launch->min_blocks;
     for (Warpgroup& group : groups) {
       group.finished.agent = block.cluster->new_agent();

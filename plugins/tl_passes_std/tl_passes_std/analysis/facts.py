@@ -13,7 +13,7 @@ from tl_core.ir.dtypes import dtype_of, finite_range, is_integer
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Index, expr, find, is_buffer, mutate, rewrite, statements, static, substitute
 from tl_passes_std.analysis.linear import INDEX_DTYPES, Linear
-from tl_passes_std.common.marks import BELOW, TEAM, WRAPPED, is_scope
+from tl_passes_std.common.marks import BELOW, THREAD_GROUP, WRAPPED, is_scope
 
 
 class Facts:
@@ -132,7 +132,7 @@ class Facts:
         if isinstance(stmt, tirx.For):
             self.count(stmt.loop_var, stmt.extent)
         elif isinstance(stmt, tirx.AttrStmt):
-            if is_scope(stmt, TEAM):
+            if is_scope(stmt, THREAD_GROUP):
                 self.count(stmt.node, stmt.value.args[1])
         elif BELOW.matches(stmt.value):
             self._limit(stmt.var, 0, max(self.bounds(stmt.value.args[1])[1] - 1, 0))

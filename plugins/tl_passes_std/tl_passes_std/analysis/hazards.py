@@ -20,7 +20,7 @@ from tl_passes_std.analysis.facts import Facts, is_arithmetic
 from tl_passes_std.analysis.linear import Linear
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
 from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.common.marks import Team
+from tl_passes_std.common.marks import ThreadGroup
 from tl_passes_std.common.tree import defined_in
 
 _MOST_DISTANCES = 4096
@@ -34,9 +34,9 @@ class Touch:
     writes: bool
     indices: tuple[Expr, ...] | None
     """None for anywhere in the buffer."""
-    team: Team
+    group: ThreadGroup
     threads: np.ndarray
-    """Which of the team's threads may make it."""
+    """Which of the group's threads may make it."""
     commutes: str | None = None
     """The op of an atomic whose order among others of that op cannot show."""
     order: str = "relaxed"
@@ -65,7 +65,7 @@ class Hazards:
         self._verdicts: dict[tuple, bool] = {}
         self._reaches: dict[Touch, list[tuple[int, int]]] = {}
 
-    def touches(self, node: Any, team: Team, threads: np.ndarray) -> list[Touch]:
+    def touches(self, node: Any, group: ThreadGroup, threads: np.ndarray) -> list[Touch]:
         calls = {call.args[0]: call for call in find(node, Call) if op_of(call) in ops.ON_ELEMENTS}
         found = []
         for buffer, mode, part in effects_of(node).accesses:
@@ -74,23 +74,23 @@ class Hazards:
             if mode == "-" or scope == Scope.LOCAL or constant:
                 continue
             if ops.STORE_PART.matches(atomic := calls.get(part)):
-                found.append(Touch(buffer, True, tuple(starts_of(part)), team, threads))
+                found.append(Touch(buffer, True, tuple(starts_of(part)), group, threads))
             elif atomic is not None:
                 op, order = atomic.attrs["op"], atomic.attrs["order"]
                 commutes = op if dtype_of(atomic) == "void" and op not in ("store", "exchange", "cas") else None
-                found.append(Touch(buffer, op != "load", tuple(starts_of(part)), team, threads, commutes, order))
+                found.append(Touch(buffer, op != "load", tuple(starts_of(part)), group, threads, commutes, order))
             else:
                 indices = None if isinstance(part, TensorRegion) else tuple(part.indices)
                 by_hand = self.trusts_program and scope == Scope.GLOBAL and not isinstance(node, tirx.AttrStmt)
-                found.append(Touch(buffer, mode != "r", indices, team, threads, by_hand=by_hand and bool(indices)))
+                found.append(Touch(buffer, mode != "r", indices, group, threads, by_hand=by_hand and bool(indices)))
         return found
 
     def between(self, earlier: list[Touch], later: list[Touch]) -> bool:
         return any(self._conflict(first, second) for first in earlier for second in later)
 
     def _conflict(self, first: Touch, second: Touch) -> bool:
-        same_team = first.team[1:] == second.team[1:]
-        if same_team and first.few and second.few and np.count_nonzero(first.threads | second.threads) <= 1:
+        same_group = first.group[1:] == second.group[1:]
+        if same_group and first.few and second.few and np.count_nonzero(first.threads | second.threads) <= 1:
             return False
         fenced = first.order in ("acquire", "acq_rel", "seq_cst") or second.order in ("release", "acq_rel", "seq_cst")
         if fenced and first.scope == second.scope:
@@ -104,7 +104,7 @@ class Hazards:
             return a is not None and b is not None and a.start < b.stop and b.start < a.stop
         if first.commutes is not None and first.commutes == second.commutes:
             return False
-        if first.indices is None or second.indices is None or not same_team:
+        if first.indices is None or second.indices is None or not same_group:
             return True
         if any(a[1] < b[0] or b[1] < a[0] for a, b in zip(self._reach(first), self._reach(second))):
             return False
@@ -128,7 +128,7 @@ class Hazards:
         pairs = first.threads[:, None] & second.threads[None, :]
         np.fill_diagonal(pairs, False)
         for a, b in zip(first.indices or (), second.indices or ()):
-            sides = self._split(a, first.team), self._split(b, second.team)
+            sides = self._split(a, first.group), self._split(b, second.group)
             if sides[0] is None or sides[1] is None:
                 continue
             (own, fixed, free), (other, other_fixed, other_free) = sides[0], sides[1]
@@ -142,15 +142,15 @@ class Hazards:
                 return False
         return bool(pairs.any())
 
-    def _split(self, index: Expr, team: Team) -> tuple[np.ndarray, Linear, list[tuple[Expr, int]]] | None:
+    def _split(self, index: Expr, group: ThreadGroup) -> tuple[np.ndarray, Linear, list[tuple[Expr, int]]] | None:
         """An index as a part for each thread, a part that never changes, and terms that may be anything."""
         form = Linear.of(self.facts.simplify(index))
-        own, fixed, free = np.zeros(team.size, np.int64), Linear({}, form.constant), []
+        own, fixed, free = np.zeros(group.size, np.int64), Linear({}, form.constant), []
         for key, factor in form.terms.items():
             used = variables(key.key)
-            if team.thread in used:
+            if group.thread in used:
                 try:
-                    own = own + factor * evaluate(key.key, {team.thread: np.arange(team.size)})
+                    own = own + factor * evaluate(key.key, {group.thread: np.arange(group.size)})
                     continue
                 except NotEnumerable:
                     pass

@@ -14,8 +14,8 @@ from tl_core.ir.effects import Effects, effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, find, scope_of, variables
 from tl_passes_std.analysis.fragments import Indexing
-from tl_passes_std.common.marks import Team
-from tl_passes_std.common.tree import Parallel, allocations, bodies, defined_in, header, is_parallel, team_around, walk
+from tl_passes_std.common.marks import ThreadGroup
+from tl_passes_std.common.tree import Parallel, allocations, bodies, defined_in, group_around, header, is_parallel, walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Site:
     """A parallel loop, or a statement outside all of them."""
 
     stmt: Stmt
-    team: Team
+    group: ThreadGroup
     uses: list[Use] = field(default_factory=list)
 
     @cached_property
@@ -100,5 +100,5 @@ def sites_in(launch: Launch) -> list[Site]:
         if any(map(is_parallel, around)):
             sites[-1].uses += uses
         elif uses or is_parallel(stmt):
-            sites.append(Site(stmt, team_around(launch, around), uses))
+            sites.append(Site(stmt, group_around(launch, around), uses))
     return sites

@@ -15,8 +15,8 @@ from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, find, scope_of, statements
 from tl_core.ir.op import Level, op_of
 from tl_passes_std.analysis.linear import mentions
-from tl_passes_std.common.marks import TEAM, is_scope
-from tl_passes_std.common.tree import bodies, header, is_parallel, team_around, walk
+from tl_passes_std.common.marks import THREAD_GROUP, is_scope
+from tl_passes_std.common.tree import bodies, group_around, header, is_parallel, walk
 
 _ASSIGNMENTS = (tirx.Bind, tirx.BufferStore)
 
@@ -32,23 +32,23 @@ def is_exit(stmt: Stmt) -> bool:
     return isinstance(stmt, tirx.IfThenElse) and isinstance(stmt.then_case, tirx.Break)
 
 
-def picks_team(stmt: Stmt) -> bool:
-    """Whether `stmt` is a branch that sends whole teams their own way."""
+def picks_group(stmt: Stmt) -> bool:
+    """Whether `stmt` is a branch that sends whole groups their own way."""
     return isinstance(stmt, tirx.IfThenElse) and any(
-        is_scope(inner, TEAM) or picks_team(inner) for body in bodies(stmt) for inner in statements(body)
+        is_scope(inner, THREAD_GROUP) or picks_group(inner) for body in bodies(stmt) for inner in statements(body)
     )
 
 
-def _changed_by_one_team(launch: Launch) -> set[Var]:
-    """The threads' own arrays that a team writes, and that its threads later read together with others."""
-    teams = [stmt for stmt in find(launch.body, tirx.AttrStmt) if is_scope(stmt, TEAM)]
-    if not teams or launch.settings.get("specialized"):
+def _changed_by_one_group(launch: Launch) -> set[Var]:
+    """The threads' own arrays that a thread group writes, and that its threads later read together with others."""
+    groups = [stmt for stmt in find(launch.body, tirx.AttrStmt) if is_scope(stmt, THREAD_GROUP)]
+    if not groups or launch.settings.get("specialized"):
         return set()
     writers: dict[Var, set[frozenset[int]]] = defaultdict(set)
     readers: dict[Var, set[frozenset[int]]] = defaultdict(set)
     for stmt, around in walk(launch.body):
         effects = effects_of(header(stmt) if bodies(stmt) else stmt)
-        _, size, first = team_around(launch, around)
+        _, size, first = group_around(launch, around)
         members = frozenset(range(first, first + size))
         for found, arrays in ((writers, effects.writes), (readers, effects.reads)):
             for array in (array for array in arrays if scope_of(array) == Scope.LOCAL):
@@ -67,7 +67,7 @@ class Uniformity:
         In `lockstep`, only the threads that run a statement together are compared, each in the same step of its loops.
         """
         self._launch, self.lockstep = launch, lockstep
-        self.varying: set[Var] = {launch.thread, *unknown, *_changed_by_one_team(launch)}
+        self.varying: set[Var] = {launch.thread, *unknown, *_changed_by_one_group(launch)}
         known = 0
         while known != len(self.varying):
             known = len(self.varying)
@@ -91,7 +91,7 @@ class Uniformity:
 
     def diverges(self, stmt: Stmt) -> bool:
         """Whether threads that reach a loop or a branch together may part there."""
-        if (steer := header(stmt)) is None or picks_team(stmt):
+        if (steer := header(stmt)) is None or picks_group(stmt):
             return False
         return is_parallel(stmt) or self.varies(steer) or any(self.varies(out.condition) for out in exits(stmt))
 

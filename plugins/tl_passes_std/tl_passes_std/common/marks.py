@@ -10,12 +10,6 @@ from tl_core.ir import ops
 from tl_core.ir.nodes import expr, sequence, substitute
 from tl_core.ir.op import Level, Op
 
-ACQUIRE = Op("std.acquire", Level.TILE)
-"""(tiles...; ring, fenced, access): waits until the ring's next slot is filled, and makes that the current one."""
-
-RELEASE = Op("std.release", Level.TILE)
-"""(tiles...; ring, read_by_threads, access): gives the oldest slot that is held back to the producer."""
-
 MULTIPLY = Op("std.multiply", Level.TILE, "rru")
 """(a, b, c; plan): one step along k of a gemm whose operands are all fragments, laid out as the plan says."""
 
@@ -29,7 +23,7 @@ WRAPPED = Op("std.wrapped", Level.PURE)
 """(value): the value, whose arithmetic may wrap round. Analyses take it for an unknown."""
 
 SYNC_BLOCK = Op("std.sync_block", Level.THREAD)
-"""(): the whole block's barrier in a team's code, where `SYNC_THREADS` is for the team alone."""
+"""(): the whole block's barrier in a thread group's code, where `SYNC_THREADS` is for the group alone."""
 
 STEPS: Final = "steps"
 """Around thread code that all threads enter together, and in which no thread depends on another."""
@@ -37,15 +31,15 @@ STEPS: Final = "steps"
 ASYNC: Final = "async"
 """Around loads into shared memory whose waits and barriers the pipeline has placed."""
 
-TEAM: Final = "team"
+THREAD_GROUP: Final = "thread_group"
 """Around code for a run of warps, which stand in for the block there."""
 
 
 HAND_SCHEDULING = frozenset([ops.BARRIER_ARRIVE, ops.BARRIER_WAIT, ops.NAMED_SYNC, ops.NAMED_ARRIVE, SYNC_BLOCK])
 """The ops by which a program shows that it schedules its own warps."""
 
-GROUP_WARPS = 4
-"""Warps that trade registers together."""
+WARP_GROUP = 4
+"""Warps that run one `wgmma` or `setmaxnreg` together."""
 
 MOST_CONSUMER_GROUPS = 3
 """A block of more such groups gets no producer."""
@@ -59,27 +53,27 @@ def is_scope(stmt: Stmt, key: str) -> bool:
     return type(stmt) is tirx.AttrStmt and stmt.attr_key == key
 
 
-class Team(NamedTuple):
+class ThreadGroup(NamedTuple):
     """The threads that share a statement's work: the block, or a run of its warps."""
 
     thread: Var
-    """Counts from 0 within the team."""
+    """Counts from 0 within the group."""
     size: int
     first: int = 0
 
-    def within(self, stmt: Stmt) -> "Team":
-        """The team that runs the body of `stmt`, if this one runs `stmt`."""
-        if not is_scope(stmt, TEAM):
+    def within(self, stmt: Stmt) -> "ThreadGroup":
+        """The group that runs the body of `stmt`, if this one runs `stmt`."""
+        if not is_scope(stmt, THREAD_GROUP):
             return self
         first, size = stmt.value.args
-        return Team(stmt.node, size.value, first.value)
+        return ThreadGroup(stmt.node, size.value, first.value)
 
-    def subteam(self, first: int, size: int, body: Stmt, span: Span | None = None) -> Stmt:
+    def subgroup(self, first: int, size: int, body: Stmt, span: Span | None = None) -> Stmt:
         """`body`, for the `size` threads from `first` on, which are the only ones to reach it."""
         member = Var("member", "int32")
         body = substitute(body, {self.thread: member + first})
-        team = tirx.AttrStmt(member, TEAM, _RUN(self.first + first, size, dtype="int32"), body, span)
-        return sequence([tirx.Bind(member, self.thread - first, span), team])
+        group = tirx.AttrStmt(member, THREAD_GROUP, _RUN(self.first + first, size, dtype="int32"), body, span)
+        return sequence([tirx.Bind(member, self.thread - first, span), group])
 
 
 _RUN = Op("std.run", Level.PURE)

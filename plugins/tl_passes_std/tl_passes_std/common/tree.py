@@ -32,7 +32,7 @@ from tl_core.ir.nodes import (
     substitute,
     with_body,
 )
-from tl_passes_std.common.marks import TEAM, Team, is_scope
+from tl_passes_std.common.marks import THREAD_GROUP, ThreadGroup, is_scope
 
 COMPOUND = (tirx.For, tirx.While, tirx.IfThenElse, tirx.AttrStmt)
 
@@ -214,23 +214,23 @@ def counted(
     return loop(index, extent, body(index), kind, **more)
 
 
-def map_teamwise(launch: Launch, change: Callable[[Stmt, Team], Stmt | None]) -> Stmt:
+def map_groupwise(launch: Launch, change: Callable[[Stmt, ThreadGroup], Stmt | None]) -> Stmt:
     """`map_statements` on a launch's body, which also tells `change` who runs each statement."""
 
-    def visit(body: Stmt, team: Team) -> Stmt:
+    def visit(body: Stmt, group: ThreadGroup) -> Stmt:
         def step(stmt: Stmt) -> Stmt | None:
-            changed = change(stmt, team)
-            if changed is None and is_scope(stmt, TEAM):
-                return rebuilt(stmt, [visit(stmt.body, team.within(stmt))])
+            changed = change(stmt, group)
+            if changed is None and is_scope(stmt, THREAD_GROUP):
+                return rebuilt(stmt, [visit(stmt.body, group.within(stmt))])
             return changed
 
         return map_statements(body, step)
 
-    return visit(launch.body, Team(launch.thread, launch.threads))
+    return visit(launch.body, ThreadGroup(launch.thread, launch.threads))
 
 
-def team_around(launch: Launch, around: Sequence[Stmt]) -> Team:
-    return functools.reduce(Team.within, around, Team(launch.thread, launch.threads))
+def group_around(launch: Launch, around: Sequence[Stmt]) -> ThreadGroup:
+    return functools.reduce(ThreadGroup.within, around, ThreadGroup(launch.thread, launch.threads))
 
 
 def block_count(grid: Sequence[Expr]) -> Expr:

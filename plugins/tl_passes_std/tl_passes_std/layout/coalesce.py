@@ -9,20 +9,18 @@ from tl_core.backend.target import Target
 from tl_core.ir import ops
 from tl_core.ir.dtypes import bits, dtype_of
 from tl_core.ir.effects import Access, effects_of
-from tl_core.ir.layouts import Digit, Layout, count
-from tl_core.ir.nodes import Scope, expr, find, scope_of, static, strides_of, variables
+from tl_core.ir.layouts import Digit, Layout
+from tl_core.ir.nodes import Scope, find, scope_of, static, strides_of, variables
+from tl_passes_std.analysis.coalescing import pace_of
 from tl_passes_std.analysis.facts import Facts, at
 from tl_passes_std.analysis.linear import Linear, mentions
-from tl_passes_std.analysis.tables import power_of_two_in, prime_digits
+from tl_passes_std.analysis.tables import power_of_two_in
 from tl_passes_std.common.elementwise import indices_of
 from tl_passes_std.common.spread import spread
 from tl_passes_std.common.tree import Parallel, defined_in
 
 _WIDEST = 16
 """Lanes."""
-
-_SECTOR = 32
-"""The bytes that global memory moves at least."""
 
 
 def coalesced(
@@ -79,14 +77,6 @@ def _reach(access: Access, nest: Parallel) -> int:
     return math.prod(extent for var, extent in zip(nest.vars, nest.extents) if named or var in used)
 
 
-def pace_of(access: Access, var: Var) -> int | None:
-    """How far along a row the next value of `var` leads, if that is near."""
-    *rows, column = indices_of(access.node) or [expr(0)]
-    near = (1, 2, 4) if scope_of(access.buffer) == Scope.GLOBAL and access.mode != "a" else (1,)
-    pace = Linear.of(column).slope(var)
-    return pace if pace in near and not mentions(rows, {var}) else None
-
-
 def _width(access: Access, var: Var, atomic: str | None, target: Target, facts: Facts) -> int:
     """How many elements one instruction could take."""
     tensor = access.buffer
@@ -104,20 +94,3 @@ def _width(access: Access, var: Var, atomic: str | None, target: Target, facts: 
     pace, start = pace_of(access, var) or 1, Linear.of(at(column, {var: 0}))
     start.constant -= start.constant % pace  # neighbouring accesses may fill the gaps
     return max(power_of_two_in(math.gcd(facts.divisor(start.build("int64")), *steps), widest) // pace, 1)
-
-
-def scatters(nest: Parallel, layout: Layout, target: Target) -> bool:
-    """Whether a warp's access to a tensor's rows would use only small parts of the sectors that it touches."""
-    digits = prime_digits(layout.threads)
-    lanes = [digit for position, digit in enumerate(digits) if count(digits[:position]) < target.lanes]
-    for access in effects_of(nest.body).accesses:
-        for axis, var in enumerate(nest.vars):
-            size = bits(dtype_of(access.buffer)) // 8
-            if scope_of(access.buffer) != Scope.GLOBAL or pace_of(access, var) != 1 or nest.extents[axis] * size < 64:
-                continue
-            run = 1
-            for digit in sorted([*layout.registers[:1], *lanes], key=lambda digit: digit.stride):
-                run *= digit.extent if (digit.axis, digit.stride) == (axis, run) else 1
-            if layout.registers and layout.registers[0].axis != axis and run * size < _SECTOR:
-                return True
-    return False

@@ -34,7 +34,7 @@ from tl_core.ir.op import Level, op_of
 from tl_core.pipeline import Alternative, Context
 from tl_passes_std.analysis.sites import Site, Use
 from tl_passes_std.common.choices import SEVERE, SHARED_MEMORY
-from tl_passes_std.common.marks import TEAM, is_scope
+from tl_passes_std.common.marks import THREAD_GROUP, is_scope
 from tl_passes_std.common.tree import Parallel, allocate, bodies, defined_in, footprint, is_parallel, map_bodies, walk
 from tl_passes_std.layout.bands import Bands
 
@@ -92,10 +92,9 @@ def through_shared(
     unrolled = {var for site in sites for use in site.uses if use not in foreign for var in use.indexing.unrolled}
     for site in sites:
         for use in site.uses:
-            if use in foreign and layouts[use.tile].thread_count != site.team.size:
-                problem = (
-                    f"{use.tile.name} is held by {layouts[use.tile].thread_count} threads, but used by {site.team.size}"
-                )
+            if use in foreign and layouts[use.tile].thread_count != site.group.size:
+                holders = layouts[use.tile].thread_count
+                problem = f"{use.tile.name} is held by {holders} threads, but used by {site.group.size}"
                 raise CompileError(problem, site.stmt.span, "Pass it between warp groups through a shared tile.")
 
     def visit(stmt: Stmt, shared: dict[Use, _Scratch], unset: set[Var]) -> Stmt:
@@ -147,7 +146,7 @@ def _moved_uses(stmt: Stmt, tile: Var, uses: list[Use], foreign: set[Use], inner
     away = [use for use in uses if use in foreign]
     written = any(use.writes for use in uses)
     inner = [part for part, _ in walk(stmt)]
-    if tile in set(defined_in(stmt)) or any(is_scope(part, TEAM) for part in inner):
+    if tile in set(defined_in(stmt)) or any(is_scope(part, THREAD_GROUP) for part in inner):
         return []
     collective = any(is_parallel(part) or ((op := op_of(part)) and op.level is Level.TILE) for part in inner)
     if is_parallel(stmt) or not collective or not bodies(stmt):

@@ -27,36 +27,26 @@ from tl_core.ir.launch import Launch
 from tl_core.ir.layouts import Layout, SharedLayout
 from tl_core.ir.nodes import Scope, scope_of, shape_of
 from tl_core.pipeline import Alternative, Context
+from tl_passes_std.analysis.coalescing import scatters
+from tl_passes_std.analysis.cost import cost_of
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.fragments import fragment_for, loop_for, placement, replicated
+from tl_passes_std.analysis.resources import spare_bytes
 from tl_passes_std.analysis.sites import Site, Use, partials_in, sites_in
 from tl_passes_std.analysis.uniformity import Uniformity
 from tl_passes_std.common.choices import SHARED_MEMORY, SLIGHT, whether
 from tl_passes_std.common.marks import COMBINE
-from tl_passes_std.common.slots import spare_bytes
 from tl_passes_std.common.spread import spread
-from tl_passes_std.common.tree import allocations, annotate, footprint, layouts_in, team_around, walk, without
-from tl_passes_std.layout.coalesce import coalesced, scatters
+from tl_passes_std.common.tree import allocations, annotate, footprint, group_around, layouts_in, walk, without
+from tl_passes_std.layout.coalesce import coalesced
 from tl_passes_std.layout.convert import through_shared
-from tl_passes_std.layout.cost import cost_of
 
 _SHORT_AXES = (1, 4, 8, 32)
 """Each proposal keeps the axes up to one of these lengths within a thread."""
 
-_DOUBT = 0.15
-"""By how much the estimate must favour such a proposal."""
 
 _REPLICATED_LIMIT = 32
 """A fragment this small, if used outside parallel loops, is held whole by every thread."""
-
-_SPARE_REGISTERS = 32
-"""What it may cost to spare a fragment its way through shared memory."""
-
-_TURN_WORTHY = 4
-"""Steps for each thread."""
-
-_TURNING_BLOCKS = 3
-"""What must still fit on a processor when a fragment is turned in shared memory by choice."""
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -73,10 +63,10 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     inference, foreign = proposals.get(short) or _inferred(launch, sites, pinned, ctx, facts, turn, short)
 
     layouts: dict[Var, Layout | SharedLayout] = dict(inference.tiles)
-    users = {use.tile: site.team.size for site in sites for use in site.uses}
+    users = {use.tile: site.group.size for site in sites for use in site.uses}
     for stmt, around in walk(launch.body):
         if isinstance(stmt, tirx.AllocBuffer) and "layout" not in stmt.annotations and stmt.buffer not in layouts:
-            shape, threads = shape_of(stmt.buffer), users.get(stmt.buffer) or team_around(launch, around).size
+            shape, threads = shape_of(stmt.buffer), users.get(stmt.buffer) or group_around(launch, around).size
             if scope_of(stmt.buffer) == Scope.FRAGMENT:
                 layouts[stmt.buffer] = spread(shape, threads, len(shape) - 1, 1, ctx.target.lanes)
     body = through_shared(launch.body, sites, inference.loops, layouts, foreign, ctx)
@@ -99,7 +89,7 @@ def _ranked(launch: Launch, shorts: list[int], proposals: dict[int, Proposal], c
     }
     why = "its estimated cost is {:.2f} times that of the best".format
     return [
-        Alternative(short, cost / costs[1] - 1 + _DOUBT * (short > 1), why(cost / min(costs.values())))
+        Alternative(short, cost / costs[1] - 1 + ctx.target.costs.margin * (short > 1), why(cost / min(costs.values())))
         for short, cost in costs.items()
     ]
 
@@ -118,7 +108,7 @@ def _inferred(
         inference = infer(pinned)
         foreign = inference.foreign_uses(launch)
         # A partial result cannot move, but one that every thread holds whole suits any loop.
-        stuck = {use.tile: site.team.size for site in sites for use in site.uses if use in foreign and use.updates}
+        stuck = {use.tile: site.group.size for site in sites for use in site.uses if use in foreign and use.updates}
         if not stuck:
             break
         pinned = pinned | {tile: replicated(shape_of(tile), threads) for tile, threads in stuck.items()}
@@ -127,7 +117,7 @@ def _inferred(
     if losers := {site for site in sites if site.nest and not foreign.isdisjoint(site.uses)}:
         other = infer(pinned, first=losers)
         still = other.foreign_uses(launch)
-        if still < foreign and other.registers() <= inference.registers() + _SPARE_REGISTERS:
+        if still < foreign and other.registers() <= inference.registers() + ctx.target.costs.exchange_registers:
             return other, still
     return inference, foreign
 
@@ -136,7 +126,7 @@ class _Turning:
     """Decides once whether fragments go through shared memory so that loops can follow a tensor's rows."""
 
     def __init__(self, launch: Launch, ctx: Context) -> None:
-        self.ctx, self.spare = ctx, spare_bytes(launch.body, ctx, blocks=_TURNING_BLOCKS)
+        self.ctx, self.spare = ctx, spare_bytes(launch.body, ctx, blocks=ctx.target.costs.blocks_to_overlap)
         self.answer: bool | None = None
 
     def __call__(self, site: Site, size: int) -> bool:
@@ -148,7 +138,7 @@ class _Turning:
 
 def _pinned(launch: Launch, sites: list[Site]) -> dict[Var, Layout]:
     pinned = {tile: layout for tile, layout in layouts_in(launch.body).items() if isinstance(layout, Layout)}
-    teams = {use.tile: site.team.size for site in sites for use in site.uses}
+    groups = {use.tile: site.group.size for site in sites for use in site.uses}
     for stmt, _ in walk(launch.body):
         hint = ops.ANNOTATE_LAYOUT.match(stmt)
         if (
@@ -158,12 +148,12 @@ def _pinned(launch: Launch, sites: list[Site]) -> dict[Var, Layout]:
         ):
             digits = ([*map(int, hint.attrs[key])] for key in ("threads", "registers"))
             layout = Layout(shape_of(tile), *([flat[n : n + 3] for n in range(0, len(flat), 3)] for flat in digits))
-            if layout.is_valid() and layout.thread_count == teams.get(tile):
+            if layout.is_valid() and layout.thread_count == groups.get(tile):
                 pinned.setdefault(tile, layout)
     for site in (site for site in sites if site.nest is None):
         for use in site.uses:
             if use.updates or math.prod(shape_of(use.tile)) <= _REPLICATED_LIMIT:
-                pinned.setdefault(use.tile, replicated(shape_of(use.tile), site.team.size))
+                pinned.setdefault(use.tile, replicated(shape_of(use.tile), site.group.size))
     return pinned
 
 
@@ -200,7 +190,7 @@ class _Inference:
     def _own(self, site: Site) -> Layout:
         assert site.nest is not None
         short = self.short if site.uses else 1
-        return coalesced(site.nest, site.team.size, self.ctx.target, self.facts, self._may_replicate(site), short)
+        return coalesced(site.nest, site.group.size, self.ctx.target, self.facts, self._may_replicate(site), short)
 
     def registers(self) -> int:
         return sum(layout.register_count for layout in self.tiles.values())
@@ -228,7 +218,7 @@ class _Inference:
         known.sort(key=lambda use: (not use.writes, self.tiles[use.tile].replication))
         for use in known:
             layout = loop_for(self.tiles[use.tile], use.indexing, site.nest.extents)
-            if layout is None or layout.thread_count != site.team.size:
+            if layout is None or layout.thread_count != site.group.size:
                 continue
             if self._is_better_turned(site, layout):
                 continue
@@ -241,7 +231,7 @@ class _Inference:
         """Whether its fragments should go through shared memory, so that the loop can follow a tensor's rows."""
         assert site.nest is not None
         tiles = {use.tile for use in site.uses}
-        if site.size < _TURN_WORTHY * site.team.size or any(use.updates for use in site.uses):
+        if site.size < self.ctx.target.costs.transpose_steps * site.group.size or any(use.updates for use in site.uses):
             return False
         if (size := sum(map(footprint, tiles))) > self.turn.spare or not scatters(site.nest, layout, self.ctx.target):
             return False
@@ -256,7 +246,7 @@ class _Inference:
             if found is not None and placement(layout, use.indexing, found):
                 self.tiles[use.tile] = found
             elif use.updates:
-                self.tiles[use.tile] = replicated(shape_of(use.tile), site.team.size)
+                self.tiles[use.tile] = replicated(shape_of(use.tile), site.group.size)
 
     def foreign_uses(self, launch: Launch) -> set[Use]:
         """The uses that a thread cannot serve from its own registers."""
@@ -272,7 +262,7 @@ class _Inference:
 
     def _is_direct(self, site: Site, use: Use, uniformity: Uniformity | None) -> bool:
         held = self.tiles.get(use.tile)
-        if held is None or held.thread_count != site.team.size:
+        if held is None or held.thread_count != site.group.size:
             return False
         everywhere = held.replication == held.thread_count
         if site.nest is None:

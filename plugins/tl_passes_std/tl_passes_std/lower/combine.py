@@ -11,19 +11,19 @@ from tl_core.ir.nodes import Index, Scope, all_of, buffer, expr, load, sequence,
 from tl_passes_std.analysis.tables import power_of_two_in, prime_digits
 from tl_passes_std.common import marks
 from tl_passes_std.common.folds import FOLDS
-from tl_passes_std.common.marks import Team
+from tl_passes_std.common.marks import ThreadGroup
 from tl_passes_std.common.tree import allocate, counted
 from tl_passes_std.lower.registers import Lowering
 
 
-def lower_combine(call: Call, team: Team, lowering: Lowering) -> Stmt:
+def lower_combine(call: Call, group: ThreadGroup, lowering: Lowering) -> Stmt:
     tile, fold, span = call.args[0].source, FOLDS[call.attrs["op"]], call.span
     array, layout, dtype = lowering.arrays[tile], lowering.layouts[tile], dtype_of(tile)
-    digits, group = prime_digits(layout.threads), power_of_two_in(team.size, lowering.target.lanes)
+    digits, width = prime_digits(layout.threads), power_of_two_in(group.size, lowering.target.lanes)
     weights = [count(digits[:position]) for position in range(len(digits))]
-    values = digit_values(digits, team.thread)
+    values = digit_values(digits, group.thread)
     is_bit = [
-        weight & (weight - 1) == 0 and digit.extent == 2 and weight < group for digit, weight in zip(digits, weights)
+        weight & (weight - 1) == 0 and digit.extent == 2 and weight < width for digit, weight in zip(digits, weights)
     ]
     shuffled = [n for n, digit in enumerate(digits) if not digit.stride and is_bit[n]]
     distant = [n for n, digit in enumerate(digits) if not digit.stride and not is_bit[n]]
@@ -33,7 +33,7 @@ def lower_combine(call: Call, team: Team, lowering: Lowering) -> Stmt:
         out = []
         for position in shuffled:
             own, other = load(array, [register]), Var("other", dtype)
-            fetched = ops.SHUFFLE(own, weights[position], dtype=dtype, span=span, mode="xor", width=group)
+            fetched = ops.SHUFFLE(own, weights[position], dtype=dtype, span=span, mode="xor", width=width)
             out += [tirx.Bind(other, fetched, span), store(array, [register], fold(own, other), span)]
         return sequence(out)
 

@@ -27,13 +27,13 @@ from tl_core.ir.nodes import (
     whole,
 )
 from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands, runs_in_background
-from tl_passes_std.common.marks import Team
+from tl_passes_std.common.marks import ThreadGroup
 from tl_passes_std.common.tree import Parallel, counted, is_parallel, walk
 from tl_passes_std.lower.registers import Lowering
 
 
 def _made_anew(step: Stmt) -> set[Var]:
-    """Fragments that a loop's step fills from sums or shared memory, so that no toolchain can hoist them."""
+    """Fragments that a loop's step fills from an accumulator or shared memory, so that no toolchain can hoist them."""
     made = {call.args[2].source for call in find(step, Call) if runs_in_background(call)}
     for nest in (stmt for stmt, _ in walk(step) if is_parallel(stmt)):
         effects, size = effects_of(nest), math.prod(Parallel.of(nest).extents)
@@ -49,13 +49,13 @@ class Gemms:
         self._unawaited = [call for call in find(body, Call) if runs_in_background(call) and not call.attrs["wait"]]
         self._groups: dict[Var, tirx.Bind] = {}
         self._started: dict[Var, list[Var]] = {}
-        """For each team, the tiles in scope that its gemms have used."""
+        """For each group, the tiles in scope that its gemms have used."""
 
-    def group_numbers(self, team: Team) -> list[Stmt]:
-        """Names the thread's group, if the team's gemms needed that. It goes at the top of the team's code."""
-        return [self._groups[team.thread]] if team.thread in self._groups else []
+    def group_numbers(self, group: ThreadGroup) -> list[Stmt]:
+        """Names the thread's group, if the group's gemms needed that. It goes at the top of the group's code."""
+        return [self._groups[group.thread]] if group.thread in self._groups else []
 
-    def multiply(self, call: Call, team: Team) -> Stmt:
+    def multiply(self, call: Call, group: ThreadGroup) -> Stmt:
         plan: GemmPlan = call.attrs["plan"]
         record, (a, b, c) = plan.instruction, (arg.source for arg in call.args)
         assert isinstance(record, Mma)
@@ -72,14 +72,14 @@ class Gemms:
             "m", plan.repeats[0], lambda down: counted("n", plan.repeats[1], lambda across: one(down, across))
         )
 
-    def start(self, call: Call, team: Team, around: tuple[Stmt, ...]) -> Stmt:
+    def start(self, call: Call, group: ThreadGroup, around: tuple[Stmt, ...]) -> Stmt:
         plan: GemmPlan = call.attrs["plan"]
         record, (a, b), (c, clear), span = plan.instruction, operands(call), call.args[2:], call.span
         assert isinstance(record, SharedMma)
         held, steps = scope_of(a.region.source) == Scope.FRAGMENT, a.size[1] // plan.depth
         helper, count = record.helper(plan.piece.shape[1], held, a.k_major, b.k_major), plan.piece.register_count
-        group = self._group(team, plan)
-        corner = group % plan.groups[0] * plan.block[0], group // plan.groups[0] * plan.block[1]
+        number = self._group(group, plan)
+        corner = number % plan.groups[0] * plan.block[0], number // plan.groups[0] * plan.block[1]
 
         def one(step: Index, down: Index, across: Index) -> Stmt:
             if held:
@@ -87,16 +87,16 @@ class Gemms:
             else:
                 left = self._describe(record, a, corner[0] + down * plan.piece.shape[0], step * plan.depth)
             right = self._describe(record, b, corner[1] + across * plan.piece.shape[1], step * plan.depth)
-            sums = self.lowering.registers(c.source, (down * plan.repeats[1] + across) * count, count)
+            accumulator = self.lowering.registers(c.source, (down * plan.repeats[1] + across) * count, count)
             adds = expr(1, "bool") if static(clear) == 0 else expr(step) > 0
             adds = adds if static(clear) is not None else tirx.Or(adds, tirx.Not(clear))
-            return thread_ops.INSTRUCTION.stmt(sums, left, right, adds, span=span, helper=helper, access="ur")
+            return thread_ops.INSTRUCTION.stmt(accumulator, left, right, adds, span=span, helper=helper, access="ur")
 
         def one_step(step: Index) -> Stmt:
             return counted("m", plan.repeats[0], lambda m: counted("n", plan.repeats[1], lambda n: one(step, m, n)))
 
         tiles = [c.source, a.region.source, b.region.source]
-        self._started.setdefault(team.thread, []).extend(tiles)
+        self._started.setdefault(group.thread, []).extend(tiles)
         loops = [stmt for stmt in around if isinstance(stmt, tirx.For | tirx.While)]
         kept = held and loops and a.region.source not in _made_anew(loops[-1].body)
         out = [
@@ -111,20 +111,24 @@ class Gemms:
             sequence([*out, self._land(tiles, 0, span) if call.attrs["wait"] else None]), ()
         )
 
-    def wait(self, call: Call, team: Team) -> Stmt:
+    def wait(self, call: Call, group: ThreadGroup) -> Stmt:
         """The schedule names the tiles that a wait frees. One that the program wrote may free any gemm's."""
-        tiles = [part.source for part in call.args] if "access" in call.attrs else self._started.get(team.thread, [])
+        tiles = [part.source for part in call.args] if "access" in call.attrs else self._started.get(group.thread, [])
         return self._land(tiles, call.attrs["pending"], call.span) if self._unawaited else sequence([])
 
     def leave(self, body: Stmt) -> None:
         """Forgets the tiles whose life ends with `body`."""
         ended = {stmt.buffer for stmt in statements(body) if isinstance(stmt, tirx.AllocBuffer)}
-        self._started = {team: [tile for tile in used if tile not in ended] for team, used in self._started.items()}
+        self._started = {group: [tile for tile in used if tile not in ended] for group, used in self._started.items()}
 
     def _land(self, tiles: list[Var], pending: int, span: Span | None) -> Stmt:
-        sums = [tile for tile in tiles if itemsize(dtype_of(tile)) >= 4]
+        accumulator = [tile for tile in tiles if itemsize(dtype_of(tile)) >= 4]
         return sequence(
-            [thread_ops.MMA_WAIT.stmt(span=span, pending=pending), *self._pins(sums, span), self._touch(tiles, span)]
+            [
+                thread_ops.MMA_WAIT.stmt(span=span, pending=pending),
+                *self._pins(accumulator, span),
+                self._touch(tiles, span),
+            ]
         )
 
     def _pins(self, tiles: Iterable[Var], span: Span | None, **attrs: bool) -> list[Stmt]:
@@ -141,14 +145,14 @@ class Gemms:
         parts: list[TensorRegion] = [whole(tile) for tile in dict.fromkeys(tiles) if scope_of(tile) == Scope.SHARED]
         return thread_ops.TOUCH.stmt(*parts, span=span, access="r" * len(parts), engine=True)
 
-    def _group(self, team: Team, plan: GemmPlan) -> Index:
+    def _group(self, group: ThreadGroup, plan: GemmPlan) -> Index:
         if plan.groups == (1, 1):
             return 0
-        if team.thread not in self._groups:
-            number = thread_ops.UNIFORM(team.thread // plan.piece.thread_count, dtype="int32")
-            self._groups[team.thread] = tirx.Bind(Var("group", "int32"), number)
-            self.lowering.facts.count(self._groups[team.thread].var, team.size // plan.piece.thread_count)
-        return self._groups[team.thread].var
+        if group.thread not in self._groups:
+            number = thread_ops.UNIFORM(group.thread // plan.piece.thread_count, dtype="int32")
+            self._groups[group.thread] = tirx.Bind(Var("group", "int32"), number)
+            self.lowering.facts.count(self._groups[group.thread].var, group.size // plan.piece.thread_count)
+        return self._groups[group.thread].var
 
     def _describe(self, record: SharedMma, operand: Operand, outer: Index, k: Index) -> Expr:
         tile = operand.region.source

@@ -12,7 +12,7 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.uniformity import Uniformity
 from tl_passes_std.common import marks
-from tl_passes_std.common.marks import Team
+from tl_passes_std.common.marks import ThreadGroup
 from tl_passes_std.common.tree import allocate, bodies, is_parallel, map_bodies
 from tl_passes_std.lower.combine import lower_combine
 from tl_passes_std.lower.gemm import Gemms
@@ -26,27 +26,28 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     gemms = Gemms(lowering, launch.body)
     rules = {ops.GEMM_WAIT: gemms.wait, marks.MULTIPLY: gemms.multiply}
 
-    def lower(stmt: Stmt, around: tuple[Stmt, ...], team: Team) -> Stmt:
+    def lower(stmt: Stmt, around: tuple[Stmt, ...], group: ThreadGroup) -> Stmt:
         if is_parallel(stmt):
-            return marks.scope(marks.STEPS, lower_parallel(stmt, around, team, lowering, uniformity), stmt.span)
+            return marks.scope(marks.STEPS, lower_parallel(stmt, around, group, lowering, uniformity), stmt.span)
         if bodies(stmt):
             return map_bodies(
-                stmt, lambda body: block(body, (*around, stmt), team.within(stmt), marks.is_scope(stmt, marks.TEAM))
+                stmt,
+                lambda body: block(body, (*around, stmt), group.within(stmt), marks.is_scope(stmt, marks.THREAD_GROUP)),
             )
         if isinstance(stmt, tirx.AllocBuffer):
             return allocate(lowering.arrays[stmt.buffer], stmt.span) if stmt.buffer in lowering.arrays else stmt
         if isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, Call):
             if (op := op_of(stmt)) is ops.GEMM:
-                return marks.scope(marks.STEPS, gemms.start(stmt.value, team, around), stmt.span)
+                return marks.scope(marks.STEPS, gemms.start(stmt.value, group, around), stmt.span)
             if op in rules:
-                return marks.scope(marks.STEPS, rules[op](stmt.value, team), stmt.span)
+                return marks.scope(marks.STEPS, rules[op](stmt.value, group), stmt.span)
             if op is marks.COMBINE:
-                return lower_combine(stmt.value, team, lowering)
+                return lower_combine(stmt.value, group, lowering)
         return lowering.in_registers(stmt, around)
 
-    def block(body: Stmt, around: tuple[Stmt, ...], team: Team, outermost: bool = False) -> Stmt:
-        lowered = [lower(stmt, around, team) for stmt in statements(body)]
+    def block(body: Stmt, around: tuple[Stmt, ...], group: ThreadGroup, outermost: bool = False) -> Stmt:
+        lowered = [lower(stmt, around, group) for stmt in statements(body)]
         gemms.leave(body)
-        return sequence([*(gemms.group_numbers(team) if outermost else []), *lowered])
+        return sequence([*(gemms.group_numbers(group) if outermost else []), *lowered])
 
-    return launch.into(func, body=block(launch.body, (), Team(launch.thread, launch.threads), outermost=True))
+    return launch.into(func, body=block(launch.body, (), ThreadGroup(launch.thread, launch.threads), outermost=True))

@@ -21,26 +21,26 @@ from tl_core.ir.thread_ops import INSTRUCTION
 from tl_passes_std.analysis.linear import Linear, mentions
 from tl_passes_std.analysis.tables import NotEnumerable, digits_of, evaluate
 from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.common.marks import Team
+from tl_passes_std.common.marks import ThreadGroup
 from tl_passes_std.common.tree import Parallel, allocate, counted
 from tl_passes_std.lower.registers import Lowering
 
 
 def with_matrix_moves(
-    nest: Parallel, body: Stmt, step: Index, team: Team, lowering: Lowering, uniformity: Uniformity
+    nest: Parallel, body: Stmt, step: Index, group: ThreadGroup, lowering: Lowering, uniformity: Uniformity
 ) -> tuple[list[Stmt], Stmt, list[Stmt]]:
     """What goes before a loop, its new body, and what goes after it."""
     layout: Layout = nest.annotations["layout"]
     before: list[Stmt] = []
     after: list[Stmt] = []
-    whole_warps = team.size % lowering.target.lanes == 0
+    whole_warps = group.size % lowering.target.lanes == 0
     if not (isinstance(body, tirx.BufferStore) and whole_warps and layout.padded_shape == layout.shape):
         return before, body, after
 
     def staged(tile: Var, indices: Sequence[Expr], stores: bool) -> Var | None:
         if scope_of(tile) != Scope.SHARED or (layout.replication > 1 and tile.same_as(body.buffer)):
             return None
-        if (found := _match(nest, tile, indices, stores, team, lowering, uniformity)) is None:
+        if (found := _match(nest, tile, indices, stores, group, lowering, uniformity)) is None:
             return None
         record, address = found
         array, count = (
@@ -81,7 +81,7 @@ def _match(
     tile: Var,
     indices: Sequence[Expr],
     stores: bool,
-    team: Team,
+    group: ThreadGroup,
     lowering: Lowering,
     uniformity: Uniformity,
 ) -> tuple | None:
@@ -103,7 +103,7 @@ def _match(
         origin.append(Linear({k: f for k, f in form.terms.items() if k not in moving}, form.constant).build("int32"))
         try:
             table.append(
-                np.broadcast_to(evaluate(Linear(moving).build("int32"), steps), (team.size, layout.register_count))
+                np.broadcast_to(evaluate(Linear(moving).build("int32"), steps), (group.size, layout.register_count))
             )
         except NotEnumerable:
             return None
@@ -124,7 +124,7 @@ def _match(
             continue
         own = [
             cast(a, "int32") + int(b[0, 0]) + c
-            for a, b, c in zip(origin, starts, offsets(by_thread, team.thread, len(table)))
+            for a, b, c in zip(origin, starts, offsets(by_thread, group.thread, len(table)))
         ]
         return record, lambda number: [a + b for a, b in zip(own, offsets(by_move, number, len(table)))]  # noqa: B023
     return None

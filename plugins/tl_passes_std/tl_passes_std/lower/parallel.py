@@ -16,22 +16,17 @@ from tl_passes_std.analysis.facts import at
 from tl_passes_std.analysis.sites import uses_in
 from tl_passes_std.analysis.tables import divisors, power_of_two_in
 from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.common.marks import ASYNC, Team, is_scope
+from tl_passes_std.common.marks import ASYNC, ThreadGroup, is_scope
 from tl_passes_std.common.tree import Parallel, bodies, counted, defined_in, map_statements, walk
 from tl_passes_std.lower.early_loads import EarlyLoads
 from tl_passes_std.lower.matrix_moves import with_matrix_moves
 from tl_passes_std.lower.registers import Lowering
 
 _WIDEST = 16
-_BATCH_BYTES = 192
-"""What a thread may have on its way from global memory at once."""
-
-_MOST_UNROLLED_VECTORS = 16
-"""Of a loop that uses no fragment."""
 
 
 def lower_parallel(
-    stmt: Stmt, around: tuple[Stmt, ...], team: Team, lowering: Lowering, uniformity: Uniformity
+    stmt: Stmt, around: tuple[Stmt, ...], group: ThreadGroup, lowering: Lowering, uniformity: Uniformity
 ) -> Stmt:
     nest, facts = Parallel.of(stmt), lowering.facts
     layout: Layout = nest.annotations["layout"]
@@ -43,13 +38,13 @@ def lower_parallel(
     facts.count(lane, width)
     step = vector * width + lane
 
-    first = is_first_copy(layout.threads, team.thread)
+    first = is_first_copy(layout.threads, group.thread)
     body, everyone = nest.body, any(use.writes for use in uses)
     if everyone and layout.replication > 1:
         body = _once(body, first, lowering.partials)
     body = lowering.in_registers(body, (*around, *axes), layout, step)
-    before, body, after = with_matrix_moves(nest, body, step, team, lowering, uniformity)
-    place = _coordinate(layout, team.thread, vector, lane, width)
+    before, body, after = with_matrix_moves(nest, body, step, group, lowering, uniformity)
+    place = _coordinate(layout, group.thread, vector, lane, width)
     inside = all_of(
         decided(index < size, facts)
         for index, size, room in zip(place, layout.shape, layout.padded_shape)
@@ -63,13 +58,14 @@ def lower_parallel(
     moves_words = any(width * bits(dtype_of(tile)) >= 32 for tile in effects_of(nest.body).writes)
     asynchronous = moves_words and any(is_scope(outer, ASYNC) for outer in around)
     early = EarlyLoads(body, vector, lane, width, lowering.ctx, enabled=not asynchronous)
-    most = max(_BATCH_BYTES // early.bytes_per_vector, 1) if early.bytes_per_vector else vectors
+    most = lowering.vectors_in_flight(vectors, early.bytes_per_vector)
     # A share of a fragment that passes a thread's registers is in memory anyway, and gains nothing from unrolling.
     widest = max((bits(dtype_of(use.tile)) for use in uses), default=32)
     unrolled = layout.register_count * widest <= 32 * (lowering.target.thread_registers + 1) and bool(
         uses or before or after
     )
-    batch = max(size for size in divisors(vectors) if size <= (most if unrolled else min(most, _MOST_UNROLLED_VECTORS)))
+    most = most if unrolled else min(most, lowering.target.costs.unrolled_vectors)
+    batch = max(size for size in divisors(vectors) if size <= most)
 
     def one_batch(number: Index) -> Stmt:
         steps = Steps(vector, lane, width, number * batch, batch, nest.span, dict(nest.annotations))

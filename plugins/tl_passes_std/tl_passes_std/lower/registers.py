@@ -1,6 +1,7 @@
 """A fragment as each thread sees it: an array of its own."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from tvm import tirx
 from tvm.ir import TensorLoad, TensorRegion, Var
@@ -15,6 +16,7 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.fragments import Indexing, placement
 from tl_passes_std.analysis.sites import partials_in
+from tl_passes_std.common.choices import around_default
 from tl_passes_std.common.tree import bodies, header, layouts_in, map_statements, rebuilt
 
 
@@ -31,6 +33,16 @@ class Lowering:
             for tile, layout in self.layouts.items()
             if isinstance(layout, Layout)
         }
+
+    def vectors_in_flight(self, vectors: int, size: int) -> int:
+        """How many of a loop's `vectors` a thread loads at once, if each loads `size` bytes."""
+        is_moot = vectors == 1 or vectors * size <= self.target.costs.bytes_in_flight // 2
+        return vectors if is_moot else max(self._bytes_in_flight // size, 1)
+
+    @cached_property
+    def _bytes_in_flight(self) -> int:
+        usual, why = self.target.costs.bytes_in_flight, "it strikes a worse balance of latency and registers"
+        return around_default(self.ctx, "bytes in flight", usual, (usual // 2, usual * 2), why, None)
 
     def registers(self, tile: Var, first: Index, count: int = 1) -> TensorRegion:
         return region(self.arrays[tile], [first], [count])

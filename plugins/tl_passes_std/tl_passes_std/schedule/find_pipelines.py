@@ -10,22 +10,29 @@ from tl_core.ir.nodes import Scope, find, rewrite, scope_of, statements, static,
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.tile_loads import loaded_tile
-
-_FEWEST_STEPS = 4
+from tl_passes_std.common.choices import whether
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     if ops.GEMM not in effects_of(launch.body).ops:
         return func
-    # One stage costs no memory. A producer adds more if there is room.
-    body = rewrite(launch.body, tirx.For, lambda loop: with_body(loop, loop.body, stages=1) if _suits(loop) else loop)
-    return launch.into(func, body=body)
+
+    def change(loop: tirx.For) -> Stmt:
+        if not _suits(loop):
+            return loop
+        is_short = (steps := static(loop.extent)) is not None and steps < ctx.target.costs.pipeline_steps
+        doubt = "the loop is too short to fill a pipeline" if is_short else None
+        pipelined = whether(ctx, "pipelined", loop.span, "each gemm would wait for its loads", doubt)
+        # One stage costs no memory. A producer adds more if there is room.
+        return with_body(loop, loop.body, stages=1) if pipelined else loop
+
+    return launch.into(func, body=rewrite(launch.body, tirx.For, change))
 
 
 def _suits(loop: Stmt) -> bool:
-    steps, parts = static(loop.extent), statements(loop.body)
-    if loop.kind != ForKind.SERIAL or (steps is not None and steps < _FEWEST_STEPS):
+    parts = statements(loop.body)
+    if loop.kind != ForKind.SERIAL:
         return False
     if any(inner.annotations.get("stages", 0) for inner in find(loop, tirx.For)):
         return False

@@ -1,7 +1,15 @@
 """Starts the loads of a `T.Pipelined` loop in earlier steps, using the block's own threads.
 
-With asynchronous copies, a tile becomes a ring of slots, and each step loads the slot that the step
-before it read. Without them, the next step's tile waits in registers.
+    for k in T.Pipelined(n, num_stages=3):    start(A[0], a[0]); start(A[1], a[1])
+        T.copy(A[k], a)                  =>   for k in range(n):
+        use(a)                                    wait(pending=1); barrier()
+                                                  start(A[k + 2], a[(k + 2) % 3])
+                                                  use(a[k % 3])
+
+Without asynchronous copies, the next step's tile waits in registers. A load qualifies when:
+- its tile is loaded whole, once in a step, and then only read;
+- neither its source nor its place depends on the loop's own work;
+- the loop does not synchronise with other blocks or warps.
 """
 
 from tvm import tirx
@@ -29,12 +37,13 @@ from tl_core.ir.nodes import (
 from tl_core.ir.op import Level
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts, at
+from tl_passes_std.analysis.resources import spare_bytes
 from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, loaded_tile, tile_loads
 from tl_passes_std.analysis.uniformity import exits
 from tl_passes_std.common import marks
 from tl_passes_std.common.gemm_plan import runs_in_background
 from tl_passes_std.common.marks import SYNC_BLOCK
-from tl_passes_std.common.slots import in_slots, layout_with_slots, spare_bytes, stage_counts, with_slots
+from tl_passes_std.common.stages import in_stages, layout_with_stages, stage_counts, with_stages
 from tl_passes_std.common.tree import allocate, counted, defined_in, footprint, fresh, layouts_in, map_statements, walk
 
 _ORDERING = {ops.SYNC_GRID, ops.EXTERN, ops.BARRIER_WAIT, ops.NAMED_SYNC, SYNC_BLOCK}
@@ -70,13 +79,15 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         early = {tile: stmt for tile, (_, stmt) in loads.items()}
         stage_bytes = sum(map(footprint, early))
         fitting = max(spare_bytes(launch.body, ctx, early) // stage_bytes, 2)
-        in_ring = ctx.target.has(thread_ops.ASYNC_COPY) and any(can_be_asynchronous(s, facts) for s in early.values())
+        asynchronous = ctx.target.has(thread_ops.ASYNC_COPY) and any(
+            can_be_asynchronous(s, facts) for s in early.values()
+        )
         counts = stage_counts(min(_stages(loop), fitting), min(_stages(loop) + 1, fitting), stage_bytes)
         name = f"stages of {', '.join(tile.name for tile in early)}"
-        if (depth := ctx.choose(name, counts if in_ring else stage_counts(2, 2, 1), loop.span)) == 1:
+        if (depth := ctx.choose(name, counts if asynchronous else stage_counts(2, 2, 1), loop.span)) == 1:
             return None
-        if in_ring:
-            how, result = f"through a ring of {depth} slots", _through_ring(loop, rest, early, depth, pinned)
+        if asynchronous:
+            how, result = f"in {depth} stages by asynchronous copies", _in_stages(loop, rest, early, depth, pinned)
         else:
             how, result = "through registers, one step ahead", _through_registers(loop, rest, early)
         for stmt in in_place:
@@ -116,24 +127,24 @@ def detached(stmt: Stmt, tile: Var, loop: tirx.For, ctx: Context) -> Stmt | str:
     return stmt
 
 
-def _through_ring(loop: tirx.For, rest: Stmt, loads: dict[Var, Stmt], depth: int, pinned: dict) -> Stmt:
+def _in_stages(loop: tirx.For, rest: Stmt, loads: dict[Var, Stmt], depth: int, pinned: dict) -> Stmt:
     step, span = loop.loop_var, loop.span
-    rings = {tile: with_slots(tile, depth) for tile in loads}
+    stages = {tile: with_stages(tile, depth) for tile in loads}
 
     def start(number: Expr) -> Stmt:
-        places = {tile: (ring, step % depth) for tile, ring in rings.items()}
-        copies = at(in_slots(fresh(sequence(loads.values())), places), {step: number})
+        places = {tile: (staged, step % depth) for tile, staged in stages.items()}
+        copies = at(in_stages(fresh(sequence(loads.values())), places), {step: number})
         started = when(loop.extent > number, marks.scope(marks.ASYNC, copies, span), span)
         return sequence([started, thread_ops.ASYNC_COMMIT.stmt(span=span)])
 
-    layouts = {tile: {"layout": layout_with_slots(pinned[tile], depth)} for tile in loads if tile in pinned}
-    regions = [whole(ring) for ring in rings.values()]
-    work = statements(in_slots(rest, {tile: (ring, step % depth) for tile, ring in rings.items()}))
+    layouts = {tile: {"layout": layout_with_stages(pinned[tile], depth)} for tile in loads if tile in pinned}
+    regions = [whole(staged) for staged in stages.values()]
+    work = statements(in_stages(rest, {tile: (staged, step % depth) for tile, staged in stages.items()}))
     # A gemm that runs in the background hides the work of starting the loads.
     lead = next((position for position, stmt in enumerate(work, 1) if runs_in_background(stmt)), 0)
     body = [
         thread_ops.ASYNC_WAIT.stmt(span=span, pending=depth - 2),
-        thread_ops.ENGINE_FENCE.stmt(span=span) if layouts else None,
+        thread_ops.PROXY_FENCE.stmt(span=span) if layouts else None,
         ops.SYNC_THREADS.stmt(span=span),
         *work[:lead],
         start(step + (depth - 1)),
@@ -141,7 +152,7 @@ def _through_ring(loop: tirx.For, rest: Stmt, loads: dict[Var, Stmt], depth: int
     ]
     return sequence(
         [
-            *(allocate(ring, span, **layouts.get(tile, {})) for tile, ring in rings.items()),
+            *(allocate(staged, span, **layouts.get(tile, {})) for tile, staged in stages.items()),
             thread_ops.TOUCH.stmt(*regions, span=span, access="w" * len(regions)),
             counted(step.name, depth - 1, start, ForKind.UNROLLED, span=span),
             with_body(loop, sequence(body), rolled=True),

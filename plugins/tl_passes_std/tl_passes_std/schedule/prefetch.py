@@ -27,19 +27,17 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import at
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.tile_loads import stages_around
-from tl_passes_std.common.marks import Team
-from tl_passes_std.common.tree import allocate, footprint, map_teamwise, walk
+from tl_passes_std.common.choices import whether
+from tl_passes_std.common.marks import ThreadGroup
+from tl_passes_std.common.tree import allocate, footprint, map_groupwise, walk
 from tl_passes_std.schedule.pipeline import detached
-
-_MOST_BYTES = 128
-"""That wait in each thread."""
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     if ops.GEMM in effects_of(launch.body).ops:  # its registers are spoken for
         return func
-    return launch.into(func, body=map_teamwise(launch, lambda stmt, team: _prefetching(stmt, team, ctx)))
+    return launch.into(func, body=map_groupwise(launch, lambda stmt, group: _prefetching(stmt, group, ctx)))
 
 
 def _loads_fragment(stmt: Stmt) -> bool:
@@ -48,12 +46,12 @@ def _loads_fragment(stmt: Stmt) -> bool:
     return route == [Scope.GLOBAL, Scope.FRAGMENT] and is_whole(stmt.value.args[1])
 
 
-def _prefetching(loop: Stmt, team: Team, ctx: Context) -> Stmt | None:
+def _prefetching(loop: Stmt, group: ThreadGroup, ctx: Context) -> Stmt | None:
     if stages_around((loop,)) < 2:
         return None
     if any(_loads_fragment(stmt) and around for stmt, around in walk(loop.body)):
         return None
-    before, body, room = [], [], _MOST_BYTES * team.size
+    before, body, room = [], [], ctx.target.costs.prefetched_bytes * group.size
     for stmt in statements(loop.body):
         body.append(stmt)
         if not _loads_fragment(stmt):
@@ -62,7 +60,10 @@ def _prefetching(loop: Stmt, team: Team, ctx: Context) -> Stmt | None:
         tile, span = destination.source, stmt.span
         waiting = buffer(f"{tile.name}_next", shape_of(tile), dtype_of(source.source), Scope.FRAGMENT)
         early = detached(ops.COPY.stmt(source, whole(waiting), span=span), waiting, loop, ctx)
-        if isinstance(early, str) or footprint(waiting) > room or not mentions(early, {loop.loop_var}):
+        if isinstance(early, str) or not mentions(early, {loop.loop_var}):
+            continue
+        doubt = "it would take too many registers" if footprint(waiting) > room else None
+        if not whether(ctx, tile.name, span, "each step would wait for its load", doubt):
             continue
         room -= footprint(waiting)
         before += [allocate(waiting, span), _started(early, loop, 0)]

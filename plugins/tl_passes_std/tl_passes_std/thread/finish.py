@@ -16,32 +16,32 @@ from tl_core.ir.nodes import cast, find, rewrite, sequence, static
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.linear import INDEX_DTYPES
-from tl_passes_std.common.marks import BELOW, SYNC_BLOCK, WRAPPED, Team
-from tl_passes_std.common.tree import map_teamwise
+from tl_passes_std.common.marks import BELOW, SYNC_BLOCK, WRAPPED, ThreadGroup
+from tl_passes_std.common.tree import map_groupwise
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch, facts = Launch.of(func), Facts(func)
-    # Teams take the highest numbers, and leave the low ones to the program.
+    # Thread groups take the highest numbers, and leave the low ones to the program.
     numbers: dict[tuple[int, int], int] = {}
     named = (call for call in find(launch.body, Call) if ops.NAMED_SYNC.matches(call) or ops.NAMED_ARRIVE.matches(call))
     taken = {static(call.args[0]) for call in named}
     free = [number for number in range(ctx.target.named_barriers - 1, 0, -1) if number not in taken]
 
-    def within_team(stmt: Stmt, team: Team) -> Stmt | None:
+    def within_group(stmt: Stmt, group: ThreadGroup) -> Stmt | None:
         if SYNC_BLOCK.matches(stmt):
             return ops.SYNC_THREADS.stmt(span=stmt.span)
-        if not ops.SYNC_THREADS.matches(stmt) or team.size == launch.threads:
+        if not ops.SYNC_THREADS.matches(stmt) or group.size == launch.threads:
             return None
-        if team.size == 1:
+        if group.size == 1:
             return sequence([])
-        if team.size == ctx.target.lanes:
+        if group.size == ctx.target.lanes:
             return ops.SYNC_WARP.stmt(span=stmt.span)
-        position = numbers.setdefault((team.first, team.size), len(numbers))
+        position = numbers.setdefault((group.first, group.size), len(numbers))
         if position >= len(free):
             problem = "these warps need a numbered barrier to work together, and none is left"
             raise CompileError(problem, stmt.span, "Use fewer numbered barriers, or fewer groups of warps.")
-        return ops.NAMED_SYNC.stmt(free[position], team.size, span=stmt.span)
+        return ops.NAMED_SYNC.stmt(free[position], group.size, span=stmt.span)
 
     def truncating(node: tirx.FloorDiv | tirx.FloorMod) -> Expr:
         """Rounding down costs extra only where a side may be negative."""
@@ -61,7 +61,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
             return tirx.LT(cast(high.a, f"u{dtype}"), cast(high.b, f"u{dtype}"))
         return both
 
-    body = rewrite(map_teamwise(launch, within_team), tirx.AttrStmt, lambda scope: scope.body)
+    body = rewrite(map_groupwise(launch, within_group), tirx.AttrStmt, lambda scope: scope.body)
     body = rewrite(rewrite(body, (tirx.FloorDiv, tirx.FloorMod), truncating), tirx.And, one_comparison)
     body = rewrite(body, Call, lambda call: call.args[0] if WRAPPED.matches(call) or BELOW.matches(call) else call)
     return launch.into(func, body=_without_unused(body))

@@ -1,7 +1,11 @@
 """Places the barriers that make a block's statements take effect in order, for all its threads.
 
-Each piece of code is summed up by the accesses that may come before its first barrier and after its last.
-A barrier goes wherever what is pending conflicts with what comes next. Teams order themselves against each other.
+    tile[thread] = x                 tile[thread] = x
+    y = tile[127 - thread]      =>   barrier()
+                                     y = tile[127 - thread]
+
+Each piece of code is summed up by the accesses that may come before its first barrier and after its last. A barrier
+goes wherever what is pending conflicts with what comes next. Thread groups order themselves against each other.
 """
 
 import sys
@@ -22,11 +26,11 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.hazards import Hazards, Touch
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
-from tl_passes_std.analysis.uniformity import Uniformity, is_exit, picks_team
+from tl_passes_std.analysis.uniformity import Uniformity, is_exit, picks_group
 from tl_passes_std.common.choices import PING_PONG, PRODUCER
 from tl_passes_std.common.divergence import converge
-from tl_passes_std.common.marks import ASYNC, STEPS, SYNC_BLOCK, TEAM, Team, is_scope
-from tl_passes_std.common.tree import allocations, bodies, header, rebuilt, team_around, walk, without
+from tl_passes_std.common.marks import ASYNC, STEPS, SYNC_BLOCK, THREAD_GROUP, ThreadGroup, is_scope
+from tl_passes_std.common.tree import allocations, bodies, group_around, header, rebuilt, walk, without
 from tl_passes_std.thread.allocate_shared import size_of
 
 _BARRIERS = (ops.SYNC_THREADS, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER, SYNC_BLOCK)
@@ -49,7 +53,7 @@ class _Piece:
 
 @dataclass(frozen=True, eq=False)
 class _Place:
-    team: Team
+    group: ThreadGroup
     threads: np.ndarray
     """Those that may get here."""
     divergent: bool = False
@@ -57,8 +61,8 @@ class _Place:
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
-    team = Team(launch.thread, launch.threads)
-    piece = _Placer(func, launch, ctx).block(launch.body, _Place(team, np.ones(team.size, bool)))
+    group = ThreadGroup(launch.thread, launch.threads)
+    piece = _Placer(func, launch, ctx).block(launch.body, _Place(group, np.ones(group.size, bool)))
     return launch.into(func, body=sequence(piece.code))
 
 
@@ -77,11 +81,13 @@ def _interrupts_turn(code: list[Stmt]) -> bool:
     return False
 
 
-def _returning_teams(launch: Launch) -> set[Stmt]:
-    """The code of those teams whose threads may work in a team again afterwards."""
+def _returning_groups(launch: Launch) -> set[Stmt]:
+    """The code of those groups whose threads may work in a thread group again afterwards."""
     found, later = set(), np.zeros(launch.threads, bool)
-    for stmt, around in reversed([(stmt, around) for stmt, around in walk(launch.body) if is_scope(stmt, TEAM)]):
-        _, size, first = team_around(launch, (stmt,))
+    for stmt, around in reversed(
+        [(stmt, around) for stmt, around in walk(launch.body) if is_scope(stmt, THREAD_GROUP)]
+    ):
+        _, size, first = group_around(launch, (stmt,))
         if later[first : first + size].any() or any(isinstance(outer, tirx.For | tirx.While) for outer in around):
             found.add(stmt)
         later[first : first + size] = True
@@ -99,9 +105,9 @@ def _read_by_threads(body: Stmt) -> set[Var]:
 def _fenced_once(loop: Stmt) -> Stmt:
     """A loop of plain accesses tells nobody of its writes, so one fence after it serves them all."""
     acts = {op for op in effects_of(loop).ops - {ops.ASSUME} if op.level is not Level.PURE}
-    if acts != {thread_ops.ENGINE_FENCE}:
+    if acts != {thread_ops.PROXY_FENCE}:
         return loop
-    return sequence([without(loop, thread_ops.ENGINE_FENCE.matches), thread_ops.ENGINE_FENCE.stmt(span=loop.span)])
+    return sequence([without(loop, thread_ops.PROXY_FENCE.matches), thread_ops.PROXY_FENCE.stmt(span=loop.span)])
 
 
 def _reads_first(stmt: Stmt) -> list[Stmt]:
@@ -131,55 +137,55 @@ class _Placer:
         tiles = allocations(launch.body, Scope.SHARED)
         extents = {t: range(s.annotations["offset"], s.annotations["offset"] + size_of(s)) for t, s in tiles.items()}
         self.hazards = Hazards(launch, Facts(func), self.uniformity, extents, ctx.variant.overlapping)
-        self.returning = _returning_teams(launch)
+        self.returning = _returning_groups(launch)
         self.read_by_engine: set[Var] = set()
         for call in find(launch.body, Call):
             if thread_ops.BULK_STORE.matches(call) or (thread_ops.TOUCH.matches(call) and "engine" in call.attrs):
                 self.read_by_engine |= effects_of(call).reads
         # An arrival can overtake the thread's own reads, and TMA then overwrites what they are to get.
-        # The compiler's rings see to this themselves.
+        # The compiler's own pipelines see to this themselves.
         loaded = {call.args[0].source for call in find(launch.body, Call) if thread_ops.BULK_LOAD.matches(call)}
         self.fences_signals = bool(loaded) and not self.specialized and bool(loaded & _read_by_threads(launch.body))
 
     def block(self, body: Stmt, place: _Place) -> _Piece:
         piece = _Piece()
-        teams: _Piece | None = None
+        groups: _Piece | None = None
         for stmt in statements(body):
             for part in self._pieces(stmt, place):
-                # Teams may wait for each other, so a barrier goes before all of their branches or after them.
-                apart = part.open and all(touch.team.size != place.team.size for touch in part.first + part.last)
-                if apart and not is_exit(stmt) and (teams or picks_team(stmt)):
-                    teams = teams or _Piece()
-                    teams.code += part.code
-                    teams.first += part.first
-                    teams.last += part.last
+                # Thread groups may wait for each other, so a barrier goes before all of their branches or after them.
+                apart = part.open and all(touch.group.size != place.group.size for touch in part.first + part.last)
+                if apart and not is_exit(stmt) and (groups or picks_group(stmt)):
+                    groups = groups or _Piece()
+                    groups.code += part.code
+                    groups.first += part.first
+                    groups.last += part.last
                     continue
-                if teams:
-                    self._append(piece, teams, place, teams.code[0].span)
-                    teams = None
+                if groups:
+                    self._append(piece, groups, place, groups.code[0].span)
+                    groups = None
                 self._append(piece, part, place, stmt.span)
             if is_exit(stmt):
                 piece.leaving += piece.last
-        if teams:
-            self._append(piece, teams, place, teams.code[0].span)
+        if groups:
+            self._append(piece, groups, place, groups.code[0].span)
         if self.specialized and _interrupts_turn(piece.code):
             self.ctx.run_short(PING_PONG, sys.maxsize, "a barrier would fall within a turn")
         return piece
 
     def _conflicts(self, earlier: list[Touch], later: list[Touch], place: _Place) -> bool:
-        """Where teams are the block's business, it orders them against its own accesses and each against itself."""
-        if all(touch.team.size == place.team.size for touch in earlier + later):
+        """Where groups are the block's business, it orders them against its own accesses and each against itself."""
+        if all(touch.group.size == place.group.size for touch in earlier + later):
             return self.hazards.between(earlier, later)
         return any(
             self.hazards.between([first], [second])
             for first in earlier
             for second in later
-            if place.team.size in (first.team.size, second.team.size)
+            if place.group.size in (first.group.size, second.group.size)
         )
 
     def _append(self, piece: _Piece, part: _Piece, place: _Place, span: Span | None) -> None:
         crowded = len(piece.last) > _MOST_PENDING and bool(part.first) and not place.divergent
-        crowded = crowded and all(touch.team.size == place.team.size for touch in piece.last + part.first)
+        crowded = crowded and all(touch.group.size == place.group.size for touch in piece.last + part.first)
         if crowded or self._conflicts(piece.last, part.first, place):
             piece.code.append(ops.SYNC_THREADS.stmt(span=span))
             piece.last, piece.open = [], False
@@ -191,9 +197,9 @@ class _Placer:
     def _pieces(self, stmt: Stmt, place: _Place) -> list[_Piece]:
         if _is_barrier(stmt):
             return [_Piece([stmt], open=False)]
-        if is_scope(stmt, TEAM):
-            team = place.team.within(stmt)
-            inner = self.block(stmt.body, _Place(team, np.ones(team.size, bool)))
+        if is_scope(stmt, THREAD_GROUP):
+            group = place.group.within(stmt)
+            inner = self.block(stmt.body, _Place(group, np.ones(group.size, bool)))
             if thread_ops.SYNC_ANY in effects_of(inner.code).ops:
                 if self.specialized:
                     self.ctx.run_short(PRODUCER, 1, "threads go round a loop different numbers of times")
@@ -201,28 +207,30 @@ class _Placer:
                 raise CompileError(problem, stmt.span, "Make the condition the same for the whole group.")
             if inner.last and stmt in self.returning:
                 inner.code.append(ops.SYNC_THREADS.stmt(span=stmt.span))
-            everything = self.hazards.touches(stmt.body, team, np.ones(team.size, bool))
+            everything = self.hazards.touches(stmt.body, group, np.ones(group.size, bool))
             return [_Piece([rebuilt(stmt, [sequence(inner.code)])], everything, everything)]
         if bodies(stmt) and not isinstance(stmt, tirx.AttrStmt):
             return [self._control(stmt, place)]
-        touches = self.hazards.touches(stmt, place.team, place.threads)
+        touches = self.hazards.touches(stmt, place.group, place.threads)
         if is_scope(stmt, ASYNC):
             touches = [touch for touch in touches if not touch.writes]
         elif self.hazards.between(touches[:-1], touches[-1:]) and len(parts := _reads_first(stmt)) > 1:
             return [piece for part in parts for piece in self._pieces(part, place)]
         code = [stmt]
         if self.fences_signals and op_of(stmt) in _SIGNALS:
-            code.insert(0, thread_ops.ENGINE_FENCE.stmt(span=stmt.span))
+            code.insert(0, thread_ops.PROXY_FENCE.stmt(span=stmt.span))
         if not thread_ops.TOUCH.matches(stmt) and any(t.writes and t.buffer in self.read_by_engine for t in touches):
-            code.append(thread_ops.ENGINE_FENCE.stmt(span=stmt.span))
+            code.append(thread_ops.PROXY_FENCE.stmt(span=stmt.span))
         return [_Piece(code, touches, touches)]
 
     def _control(self, stmt: Stmt, place: _Place) -> _Piece:
         # Earlier passes saw to it that all threads get to a statement of theirs.
-        together = any(is_scope(inner, STEPS) or is_scope(inner, TEAM) or _is_barrier(inner) for inner, _ in walk(stmt))
+        together = any(
+            is_scope(inner, STEPS) or is_scope(inner, THREAD_GROUP) or _is_barrier(inner) for inner, _ in walk(stmt)
+        )
         parts = not together and self.uniformity.diverges(stmt)
-        steering = self.hazards.touches(header(stmt), place.team, place.threads)
-        inside = _Place(place.team, place.threads, place.divergent or parts)
+        steering = self.hazards.touches(header(stmt), place.group, place.threads)
+        inside = _Place(place.group, place.threads, place.divergent or parts)
         piece = (
             self._branch(stmt, inside, parts)
             if isinstance(stmt, tirx.IfThenElse)
@@ -237,16 +245,16 @@ class _Placer:
     def _branch(self, stmt: tirx.IfThenElse, place: _Place, parts: bool) -> _Piece:
         try:
             takers = np.broadcast_to(
-                evaluate(stmt.condition, {place.team.thread: np.arange(place.team.size)}), place.team.size
+                evaluate(stmt.condition, {place.group.thread: np.arange(place.group.size)}), place.group.size
             )
             masks = [takers.astype(bool), ~takers.astype(bool)]
         except NotEnumerable:
             masks = [place.threads] * 2
-        steering = self.hazards.touches(stmt.condition, place.team, place.threads)
+        steering = self.hazards.touches(stmt.condition, place.group, place.threads)
         arms, pending = [], steering
         for body, mask in zip(bodies(stmt), masks):
-            arm = self.block(body, _Place(place.team, place.threads & mask, place.divergent))
-            if not picks_team(stmt) and self._conflicts(pending, arm.first, place):
+            arm = self.block(body, _Place(place.group, place.threads & mask, place.divergent))
+            if not picks_group(stmt) and self._conflicts(pending, arm.first, place):
                 arm = _Piece([ops.SYNC_THREADS.stmt(span=stmt.span), *arm.code], [], arm.last, False)
             arms.append(arm)
             # When threads part, the second arm follows the first.

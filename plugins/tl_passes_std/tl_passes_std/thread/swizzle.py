@@ -23,7 +23,7 @@ from tl_core.pipeline import Context
 from tl_passes_std.analysis.linear import Linear
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
 from tl_passes_std.common.elementwise import indices_of
-from tl_passes_std.common.tree import annotate, bodies, header, layouts_in, team_around, walk
+from tl_passes_std.common.tree import annotate, bodies, group_around, header, layouts_in, walk
 
 _BANK_BYTES = 4
 _FURTHEST_SHIFT = 8
@@ -101,8 +101,8 @@ def _patterns(launch: Launch, layouts: dict[Var, SharedLayout], target: Target) 
         accesses = [a for a in effects_of(header(stmt) if bodies(stmt) else stmt).accesses if a.buffer in layouts]
         if not accesses:
             continue
-        team = team_around(launch, around)
-        lanes = {team.thread: np.arange(min(target.lanes, team.size))}
+        group = group_around(launch, around)
+        lanes = {group.thread: np.arange(min(target.lanes, group.size))}
         repeats = int(
             np.prod([static(outer.extent) or 16 for outer in around if isinstance(outer, tirx.For)], dtype=float)
         )

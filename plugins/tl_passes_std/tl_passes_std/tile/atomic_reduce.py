@@ -44,11 +44,12 @@ from tl_core.ir.op import attrs_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import is_arithmetic
 from tl_passes_std.analysis.linear import mentions, written_out
+from tl_passes_std.analysis.resources import spare_bytes
 from tl_passes_std.analysis.uniformity import Uniformity, exits
+from tl_passes_std.common.choices import SHARED_MEMORY, whether
 from tl_passes_std.common.elementwise import as_parallel
 from tl_passes_std.common.folds import FOLDS, Partial, is_changed, working_dtype
-from tl_passes_std.common.marks import HAND_SCHEDULING, TEAM, Team, is_scope
-from tl_passes_std.common.slots import spare_bytes
+from tl_passes_std.common.marks import HAND_SCHEDULING, THREAD_GROUP, ThreadGroup, is_scope
 from tl_passes_std.common.tree import (
     Parallel,
     allocate,
@@ -62,11 +63,6 @@ from tl_passes_std.common.tree import (
     walk,
 )
 
-_LEAST_GAIN = 4
-"""Updates for each atomic that is left, below which a rewrite does not pay."""
-
-_SKIP_WORTHY = 32
-_GATHER_BYTES = 32 * 1024
 _PARTIAL_ELEMENTS = 4096
 _LARGEST = 256
 """Nodes in a name that is looked through."""
@@ -79,7 +75,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     if not any(_is_update(call) for call in find(launch.body, Call)):
         return func
     reducer = _Reducer(launch, ctx)
-    body = _skip_needless(reducer.visit(launch.body, Team(launch.thread, launch.threads)), launch, ctx)
+    body = _skip_needless(reducer.visit(launch.body, ThreadGroup(launch.thread, launch.threads)), launch, ctx)
     for stmt, reason in reducer.refusals.items():
         ctx.note(stmt.span, "atomic", f"not combined: {reason}")
     return launch.into(func, body=body)
@@ -105,7 +101,7 @@ class _Reducer:
         self.launch, self.ctx, self.uniformity = launch, ctx, Uniformity(launch)
         self.refusals: dict[Stmt, str] = {}
 
-    def visit(self, body: Stmt, team: Team) -> Stmt:
+    def visit(self, body: Stmt, group: ThreadGroup) -> Stmt:
         """Tries each statement that all threads enter together, the outermost first."""
 
         def change(stmt: Stmt) -> Stmt:
@@ -113,13 +109,13 @@ class _Reducer:
             updates = [inner for inner, _ in walk(stmt) if _is_update(inner)]
             if not updates:
                 return stmt
-            if not any(is_scope(inner, TEAM) for inner, _ in walk(stmt)):
+            if not any(is_scope(inner, THREAD_GROUP) for inner, _ in walk(stmt)):
                 for update in updates:
                     path = next(around for inner, around in walk(stmt) if inner.same_as(update))
                     found = (
                         self._obstacle(stmt, update)
-                        or self._combine(stmt, update, path, team)
-                        or self._gather(update, path, team)
+                        or self._combine(stmt, update, path, group)
+                        or self._gather(update, path, group)
                     )
                     if isinstance(found, str):
                         self.refusals[update] = found
@@ -129,10 +125,14 @@ class _Reducer:
                     stmt = _replaced(stmt, update, found[1])
                     after.append(found[2])
             if not self.uniformity.diverges(stmt):
-                stmt = map_bodies(stmt, lambda inner: self.visit(inner, team.within(stmt)))
+                stmt = map_bodies(stmt, lambda inner: self.visit(inner, group.within(stmt)))
             return sequence([*before, stmt, *after])
 
         return map_statements(body, change)
+
+    def _pays(self, name: str, update: Stmt, updates_each: float, uses: dict[str, int] | None = None) -> bool:
+        doubt = "too few updates share an address" if updates_each < self.ctx.target.costs.updates_to_combine else None
+        return whether(self.ctx, name, update.span, "each update would be an atomic of its own", doubt, uses=uses)
 
     def _obstacle(self, stmt: Stmt, update: Stmt) -> str | None:
         if not _is_unobserved(update.value):
@@ -151,7 +151,7 @@ class _Reducer:
             return f"the code around it also uses {destination.name}"
         return "its destination lives only as long as the loop" if destination in set(defined_in(stmt)) else None
 
-    def _combine(self, stmt: Stmt, update: Stmt, path: Path, team: Team) -> tuple[Stmt, Stmt, Stmt] | None:
+    def _combine(self, stmt: Stmt, update: Stmt, path: Path, group: ThreadGroup) -> tuple[Stmt, Stmt, Stmt] | None:
         call, span = update.value, update.span
         names: dict[Var, Expr] = {}
         for name in find(stmt, tirx.Bind):
@@ -166,9 +166,9 @@ class _Reducer:
         shape = [axis.extent.value for axis in kept]
         if variables(indices) & moving or math.prod(shape) > _PARTIAL_ELEMENTS or not effects_of(indices).only_computes:
             return None
-        if _count(path, team) < _LEAST_GAIN * math.prod(shape):
-            return None
         destination, op = call.args[0].source, call.attrs["op"]
+        if not self._pays(f"combine {destination.name}", update, _count(path, group) / max(math.prod(shape), 1)):
+            return None
         partial = Partial(destination.name, shape, dtype_of(destination), op, span)
         certain = all(isinstance(outer, tirx.For) and static(outer.extent) and not exits(outer) for outer in path)
 
@@ -186,7 +186,7 @@ class _Reducer:
             partial.finish(flush, span),
         )
 
-    def _gather(self, update: Stmt, path: Path, team: Team) -> tuple[Stmt, Stmt, Stmt] | str:
+    def _gather(self, update: Stmt, path: Path, group: ThreadGroup) -> tuple[Stmt, Stmt, Stmt] | str:
         call, span = update.value, update.span
         destination, indices, op = call.args[0].source, starts_of(call.args[0]), call.attrs["op"]
         shape = [static(size) for size in destination.ty.shape]
@@ -199,9 +199,10 @@ class _Reducer:
         # One more cell takes the updates that fall outside the destination, which spares every update a branch.
         size = math.prod(shape)  # type: ignore[arg-type]
         cells = buffer(f"{destination.name}_gathered", [size + 1], dtype, Scope.SHARED)
-        if footprint(cells) > min(_GATHER_BYTES, spare_bytes(self.launch.body, self.ctx)):
+        if footprint(cells) > min(self.ctx.target.costs.gathered_bytes, spare_bytes(self.launch.body, self.ctx)):
             return f"{destination.name} is too large to gather in shared memory"
-        if _count(path, team) < _LEAST_GAIN * size:
+        uses = {SHARED_MEMORY: footprint(cells)}
+        if not self._pays(f"gather {destination.name}", update, _count(path, group) / max(size, 1), uses):
             return f"a block makes too few updates for the size of {destination.name}"
         flat = SharedLayout.row_major(shape).linear_offset  # type: ignore[arg-type]
         names = [Var("index", index.ty) for index in indices]
@@ -230,11 +231,13 @@ def _has_wide_atomic(op: str, dtype: str, ctx: Context) -> bool:
     return any((record.op, record.dtype) == (op, dtype) and record.lanes > 1 for record in ctx.target.records(Atomic))
 
 
-def _count(path: Path, team: Team) -> int:
+def _count(path: Path, group: ThreadGroup) -> int:
     """About how often a block runs a statement. A loop of run-time size counts once."""
     loops = math.prod(static(outer.extent) or 1 for outer in path if isinstance(outer, tirx.For))
-    picks_threads = any(isinstance(outer, tirx.IfThenElse) and mentions(header(outer), {team.thread}) for outer in path)
-    return loops if picks_threads or any(map(is_parallel, path)) else loops * team.size
+    picks_threads = any(
+        isinstance(outer, tirx.IfThenElse) and mentions(header(outer), {group.thread}) for outer in path
+    )
+    return loops if picks_threads or any(map(is_parallel, path)) else loops * group.size
 
 
 def _skip_needless(body: Stmt, launch: Launch, ctx: Context) -> Stmt:
@@ -243,8 +246,8 @@ def _skip_needless(body: Stmt, launch: Launch, ctx: Context) -> Stmt:
     One wide atomic costs less than the look, so this is for dtypes that have none. Where a single atomic is one
     instruction, it also takes many updates to each element before enough of them are needless.
     """
-    blocks, team = static(block_count(launch.grid)) or 1, Team(launch.thread, launch.threads)
-    updates = {stmt: blocks * _count(around, team) for stmt, around in walk(body) if ops.ATOMIC.matches(stmt)}
+    blocks, group = static(block_count(launch.grid)) or 1, ThreadGroup(launch.thread, launch.threads)
+    updates = {stmt: blocks * _count(around, group) for stmt, around in walk(body) if ops.ATOMIC.matches(stmt)}
     native = {(record.op, record.dtype) for record in ctx.target.records(Atomic)}
     atomics = [call for call in find(body, Call) if ops.ATOMIC.matches(call)]
     accesses = effects_of(body).accesses
@@ -260,8 +263,10 @@ def _skip_needless(body: Stmt, launch: Launch, ctx: Context) -> Stmt:
         if ctx.variant.overlapping or alike != sum(access.buffer.same_as(tensor) for access in accesses):
             return None
         size = math.prod(static(extent) or math.inf for extent in tensor.ty.shape)
-        if (op, dtype_of(tensor)) in native and updates[stmt] < _SKIP_WORTHY * size:
-            ctx.note(span, "atomic", f"never skipped: {tensor.name} may get too few updates for each element")
+        is_rare = (op, dtype_of(tensor)) in native and updates[stmt] < ctx.target.costs.updates_to_skip * size
+        doubt = f"{tensor.name} may get too few updates for each element" if is_rare else None
+        if not whether(ctx, f"skip on {tensor.name}", span, "needless updates would wait for each other", doubt):
+            ctx.note(span, "atomic", f"never skipped: {doubt or 'the schedule says so'}")
             return None
         offer, seen = Var("offer", value.ty), Var("seen", value.ty)
         needless = tirx.GE(seen, offer) if op == "max" else tirx.LE(seen, offer)

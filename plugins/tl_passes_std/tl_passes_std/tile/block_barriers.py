@@ -1,7 +1,7 @@
 """Under `tl.disable_thread_storage_sync`, threads in different branches meet at their `T.sync_threads()`.
 
-Roles that are runs of whole warps become teams, and each keeps the block's barrier in its own code. Where the two sides
-of any other branch have equally many barriers, these come out of the branch:
+Roles that are runs of whole warps become groups, and each keeps the block's barrier in its own code. Where the two
+sides of any other branch have equally many barriers, these come out of the branch:
 
     if c: A; barrier; B          if c: A  else: C
     else: C; barrier; D    =>    barrier
@@ -26,20 +26,20 @@ from tl_core.ir.nodes import sequence, statements, when
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import Uniformity
 from tl_passes_std.common.divergence import converge
-from tl_passes_std.common.marks import HAND_SCHEDULING, SYNC_BLOCK, TEAM, Team, is_scope
+from tl_passes_std.common.marks import HAND_SCHEDULING, SYNC_BLOCK, THREAD_GROUP, ThreadGroup, is_scope
 from tl_passes_std.common.tree import bodies, map_bodies, map_statements, walk
-from tl_passes_std.tile.teams import is_run, takers, with_teams
+from tl_passes_std.tile.thread_groups import is_run, takers, with_groups
 
 _APART = "threads meet at T.sync_threads() in different branches, and these are not runs of whole warps"
 _WAY_OUT = "Pick the branches by ranges of the thread's index, or put one T.sync_threads() between two `if` statements."
 
 
 def with_block_barriers(launch: Launch, lanes: int) -> Stmt:
-    """The launch's body, with teams if it is hand-scheduled."""
+    """The launch's body, with groups if it is hand-scheduled."""
     groups = list(_groups_at_barriers(launch))
     has_roles = _are_apart(groups) and all(is_run(group, lanes) for group in groups)
     if has_roles or effects_of(launch.body).ops & HAND_SCHEDULING:
-        launch = replace(launch, body=map_statements(with_teams(launch, lanes), _for_the_block))
+        launch = replace(launch, body=map_statements(with_groups(launch, lanes), _for_the_block))
     uniformity = Uniformity(launch, lockstep=True)
     launch = replace(launch, body=_paired(launch.body, uniformity))
     if _are_apart(list(_groups_at_barriers(launch))):
@@ -54,7 +54,7 @@ def _holds_barrier(stmt: Stmt) -> bool:
 
 def _groups_at_barriers(launch: Launch) -> Iterator[np.ndarray]:
     """For each barrier, the threads that their numbers allow to reach it."""
-    block = Team(launch.thread, launch.threads)
+    block = ThreadGroup(launch.thread, launch.threads)
 
     def visit(body: Stmt, among: np.ndarray) -> Iterator[np.ndarray]:
         for stmt in filter(_holds_barrier, statements(body)):
@@ -73,7 +73,7 @@ def _are_apart(groups: list[np.ndarray]) -> bool:
 
 
 def _for_the_block(stmt: Stmt) -> Stmt | None:
-    if not is_scope(stmt, TEAM):
+    if not is_scope(stmt, THREAD_GROUP):
         return None
     return map_statements(stmt, lambda s: SYNC_BLOCK.stmt(span=s.span) if ops.SYNC_THREADS.matches(s) else None)
 
@@ -118,11 +118,11 @@ def _with_checks(launch: Launch, uniformity: Uniformity) -> Stmt:
 
     def change(stmt: Stmt) -> Stmt | None:
         if not by_data(stmt):
-            return stmt if uniformity.diverges(stmt) or is_scope(stmt, TEAM) else None
+            return stmt if uniformity.diverges(stmt) or is_scope(stmt, THREAD_GROUP) else None
         anyone, span = Var("anyone", "bool"), stmt.span
         agree = ops.ASSERT.stmt(tirx.Or(stmt.condition, tirx.Not(anyone)), span=span, message=_APART)
         return sequence([tirx.Bind(anyone, thread_ops.SYNC_ANY(stmt.condition, dtype="bool"), span), agree, stmt])
 
-    body, block = launch.body, Team(launch.thread, launch.threads)
+    body, block = launch.body, ThreadGroup(launch.thread, launch.threads)
     arms = [arm for stmt, _ in walk(body) if by_data(stmt) for arm in bodies(stmt) if _holds_barrier(arm)]
     return map_statements(body, change) if len(arms) > 1 else body

@@ -1,7 +1,7 @@
 """Gives every tile op and parallel loop a full set of threads.
 
 Under a condition on the thread, such a statement is done once by the whole block, if any thread gets
-there. In a hand-scheduled program, a team of warps may stand in for the block: see `teams`.
+there. In a hand-scheduled program, a thread group of warps may stand in for the block: see `thread_groups`.
 Copies and fills of a thread's own arrays are that thread's work, and become plain loops.
 """
 
@@ -23,11 +23,11 @@ from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import Uniformity
 from tl_passes_std.common.divergence import converge
 from tl_passes_std.common.elementwise import per_thread
-from tl_passes_std.common.marks import HAND_SCHEDULING, SYNC_BLOCK, Team
-from tl_passes_std.common.tree import Parallel, bodies, is_parallel, map_statements, map_teamwise, walk
+from tl_passes_std.common.marks import HAND_SCHEDULING, SYNC_BLOCK, ThreadGroup
+from tl_passes_std.common.tree import Parallel, bodies, is_parallel, map_groupwise, map_statements, walk
 from tl_passes_std.tile.block_barriers import with_block_barriers
 from tl_passes_std.tile.partial_warps import with_whole_warps
-from tl_passes_std.tile.teams import holds_collective, is_collective, takers, with_teams
+from tl_passes_std.tile.thread_groups import holds_collective, is_collective, takers, with_groups
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -36,10 +36,10 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     if launch.settings.get("block_barriers"):
         launch = replace(launch, body=with_block_barriers(launch, ctx.target.lanes))
     elif effects_of(launch.body).ops & HAND_SCHEDULING:
-        launch = replace(launch, body=with_teams(launch, ctx.target.lanes))
+        launch = replace(launch, body=with_groups(launch, ctx.target.lanes))
     used = effects_of(launch.body).ops
     if ops.BARRIER_ARRIVE in used:
-        launch = replace(launch, body=map_teamwise(launch, _by_the_leader))
+        launch = replace(launch, body=map_groupwise(launch, _by_the_leader))
     agreement = Uniformity(launch, lockstep=True)
     for stmt, around in walk(launch.body):
         _check_supported(stmt, ctx.target)
@@ -47,28 +47,28 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         if ctx.target.lockstep_warps and ops.BARRIER_WAIT.matches(stmt):
             _check_whole_warps_wait(stmt, around, launch, agreement, ctx.target)
 
-    def change(stmt: Stmt, team: Team) -> Stmt | None:
+    def change(stmt: Stmt, group: ThreadGroup) -> Stmt | None:
         if is_collective(stmt):
             return stmt
         if not agreement.diverges(stmt):
             return None
         if not holds_collective(stmt):
             return stmt
-        chosen = takers(stmt, team)
+        chosen = takers(stmt, group)
         both_taken = chosen is not None and chosen.any() and (len(bodies(stmt)) == 1 or not chosen.all())
         if used & HAND_SCHEDULING:
             stmt = map_statements(stmt, _between_barriers)
         return converge(stmt, is_collective, agreement, bool(both_taken))
 
     settings = {**launch.settings, "cooperative": True} if ops.SYNC_GRID in used else launch.settings
-    launch = replace(launch, body=map_teamwise(launch, change), settings=settings)
+    launch = replace(launch, body=map_groupwise(launch, change), settings=settings)
     return with_whole_warps(launch).into(func)
 
 
-def _by_the_leader(stmt: Stmt, team: Team) -> Stmt | None:
+def _by_the_leader(stmt: Stmt, group: ThreadGroup) -> Stmt | None:
     if (arrival := ops.BARRIER_ARRIVE.match(stmt)) is None or "once" not in arrival.attrs:
         return None
-    return when(tirx.EQ(team.thread, expr(0)), ops.BARRIER_ARRIVE.stmt(*arrival.args, span=stmt.span), stmt.span)
+    return when(tirx.EQ(group.thread, expr(0)), ops.BARRIER_ARRIVE.stmt(*arrival.args, span=stmt.span), stmt.span)
 
 
 def _check_supported(stmt: Stmt, target: Target) -> None:
@@ -84,7 +84,7 @@ def _check_whole_warps_wait(
     """Lanes that waited alone would keep the rest of their warp from ever arriving."""
 
     def splits_a_warp(outer: Stmt) -> bool:
-        if (chosen := takers(outer, Team(launch.thread, launch.threads))) is None:
+        if (chosen := takers(outer, ThreadGroup(launch.thread, launch.threads))) is None:
             return uniformity.diverges(outer)
         return any(taken != chosen[thread - thread % target.lanes] for thread, taken in enumerate(chosen))
 

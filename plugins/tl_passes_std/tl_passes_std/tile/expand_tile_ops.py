@@ -44,26 +44,35 @@ from tl_passes_std.common import marks
 from tl_passes_std.common.elementwise import MASKED_LIMIT, as_parallel, element, indices_of, position_in_span, span_of
 from tl_passes_std.common.folds import FOLDS, Partial
 from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands, plan_of, runs_in_background
-from tl_passes_std.common.marks import Team
-from tl_passes_std.common.tree import Parallel, allocate, bodies, counted, is_parallel, map_teamwise, team_around, walk
+from tl_passes_std.common.marks import ThreadGroup
+from tl_passes_std.common.tree import (
+    Parallel,
+    allocate,
+    bodies,
+    counted,
+    group_around,
+    is_parallel,
+    map_groupwise,
+    walk,
+)
 from tl_passes_std.tile.overlaps import expand_elementwise
 from tl_passes_std.tile.reduce_steps import is_reducing, with_steps_reduced
 from tl_passes_std.tile.scan import expand_scan
-from tl_passes_std.tile.teams import by_team
+from tl_passes_std.tile.thread_groups import by_group
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch, facts = Launch.of(func), Facts(func)
 
-    def expand(stmt: Stmt, team: Team) -> Stmt | None:
+    def expand(stmt: Stmt, group: ThreadGroup) -> Stmt | None:
         if ops.SCAN.matches(stmt):
-            return expand_scan(stmt.value, team.size)
+            return expand_scan(stmt.value, group.size, ctx)
         rule = _RULES.get(op_of(stmt)) if isinstance(stmt, tirx.Evaluate) else None  # type: ignore[arg-type]
         return rule(stmt.value, ctx, facts) if rule else None
 
-    launch = replace(launch, body=map_teamwise(replace(launch, body=_with_reducers(launch)), expand))
-    sized = map_teamwise(
-        launch, lambda stmt, team: _sized(_narrowed(Parallel.of(stmt)), team, facts) if is_parallel(stmt) else None
+    launch = replace(launch, body=map_groupwise(replace(launch, body=_with_reducers(launch)), expand))
+    sized = map_groupwise(
+        launch, lambda stmt, group: _sized(_narrowed(Parallel.of(stmt)), group, facts) if is_parallel(stmt) else None
     )
     return launch.into(func, body=with_steps_reduced(replace(launch, body=sized), ctx, facts))
 
@@ -176,16 +185,16 @@ def _with_reducers(launch: Launch) -> Stmt:
     if not partials and ops.FINALIZE_REDUCER not in effects_of(launch.body).ops:
         return launch.body
     updaters = {
-        (stmt.value.args[0].source, *team_around(launch, around)[1:]): None
+        (stmt.value.args[0].source, *group_around(launch, around)[1:]): None
         for stmt, around in walk(launch.body)
         if _is_collected(stmt)
     }
 
-    def change(stmt: Stmt, team: Team) -> Stmt | None:
+    def change(stmt: Stmt, group: ThreadGroup) -> Stmt | None:
         if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in partials:
             storage, reset = statements(partials[stmt.buffer].declare())
             runs = [(first, size) for tile, size, first in updaters if tile.same_as(stmt.buffer)]
-            resets = [reset if size == team.size else by_team(launch, first, size, reset) for first, size in runs]
+            resets = [reset if size == group.size else by_group(launch, first, size, reset) for first, size in runs]
             return sequence([stmt, storage, *resets])
         if _is_collected(stmt) and (update := stmt.value).args[0].source in partials:
             return partials[update.args[0].source].update(starts_of(update.args[0]), update.args[1], stmt.span)
@@ -203,7 +212,7 @@ def _with_reducers(launch: Launch) -> Stmt:
 
         return sequence([partial.finish(deliver, stmt.span), partial.reset()])
 
-    return map_teamwise(launch, change)
+    return map_groupwise(launch, change)
 
 
 def _fragment_limits(nest: Parallel, var: Var, facts: Facts) -> list[int]:
@@ -239,7 +248,7 @@ def _narrowed(nest: Parallel) -> Parallel:
     return replace(nest, extents=tuple(extents.values()), body=when(all_of(tests), guard.then_case, guard.span))
 
 
-def _sized(nest: Parallel, team: Team, facts: Facts) -> Stmt:
+def _sized(nest: Parallel, group: ThreadGroup, facts: Facts) -> Stmt:
     """A loop of run-time size, as one of constant size under a mask, repeated if there is no bound on the size."""
     if any(static(extent) is not None and extent <= 0 for extent in nest.extents):
         return sequence([])
@@ -252,7 +261,7 @@ def _sized(nest: Parallel, team: Team, facts: Facts) -> Stmt:
         index = cast(names[axis], dtype_of(var))
         if not rooms and most > MASKED_LIMIT:
             others = math.prod(size for size in extents if static(size) is not None)
-            most = max(4 * team.size // others, 1) if axis == len(extents) - 1 or others < team.size else 1
+            most = max(4 * group.size // others, 1) if axis == len(extents) - 1 or others < group.size else 1
             chunk = Var(f"{var.name}_chunk", var.ty)
             repeats.append((chunk, (extent + (most - 1)) // most))
             index = chunk * most + index

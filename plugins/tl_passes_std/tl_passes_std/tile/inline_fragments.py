@@ -29,7 +29,7 @@ from tl_core.ir.op import Level
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import at
 from tl_passes_std.common.choices import SEVERE, whether
-from tl_passes_std.common.marks import COMBINE, HAND_SCHEDULING, TEAM, is_scope
+from tl_passes_std.common.marks import COMBINE, HAND_SCHEDULING, THREAD_GROUP, is_scope
 from tl_passes_std.common.tree import allocations, bodies, footprint, is_parallel, map_lists, walk, without
 
 
@@ -45,7 +45,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     large = [tile for tile, stmt in held.items() if not stmt.annotations and 2 * footprint(tile) >= room]
     if sum(map(footprint, large)) <= room or effects_of(launch.body).ops & HAND_SCHEDULING:
         return func
-    if any(is_scope(stmt, TEAM) for stmt, _ in walk(launch.body)):
+    if any(is_scope(stmt, THREAD_GROUP) for stmt, _ in walk(launch.body)):
         return func
     body = map_lists(launch.body, lambda parts: [each for stmt in parts for each in _without_lone_loop(stmt)])
     for tile in large:

@@ -1,7 +1,13 @@
 """Gives the work of several small blocks to one, whose threads can then take it in vectors.
 
-A processor starts blocks more slowly than blocks of an element for each thread could use its memory.
-Every tile and parallel loop gets a leading axis, which counts the program's blocks within the merged one.
+An SM starts blocks more slowly than blocks of an element for each thread could use its memory.
+
+    with T.Kernel(n) as b:                with T.Kernel(n / 4) as b:
+        for i in T.Parallel(128):    =>       for member, i in T.Parallel(4, 128):
+            Y[b, i] = X[b, i]                     Y[4 * b + member, i] = X[4 * b + member, i]
+
+Every tile gets the same leading axis. The block must have no serial loop, wait for nobody, and either not ask which
+thread it is in or keep its threads' accesses apart.
 """
 
 import math
@@ -36,13 +42,11 @@ from tl_passes_std.analysis.linear import Linear, mentions
 from tl_passes_std.common.choices import whether
 from tl_passes_std.common.elementwise import indices_of
 from tl_passes_std.common.marks import COMBINE
-from tl_passes_std.common.slots import in_slots, with_slots
+from tl_passes_std.common.stages import in_stages, with_stages
 from tl_passes_std.common.tree import Parallel, allocate, allocations, block_count, defined_in, fresh, is_parallel, walk
 
 _WARPS = 4
 _MOST_LANES = 8
-_BLOCKS_EACH = 4
-"""What must be left for each processor, where the grid's size is known."""
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -59,7 +63,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     blocks = static(block_count(launch.grid))
     if count < 2 or axis is None:
         return func
-    is_sparse = blocks is not None and blocks < count * _BLOCKS_EACH * ctx.target.processors
+    is_sparse = blocks is not None and blocks < count * ctx.target.costs.blocks_to_fill * ctx.target.sms
     doubt = "too few blocks would be left to fill the GPU" if is_sparse else None
     if not whether(ctx, "merged", launch.span, "a thread would have less than a vector to do", doubt):
         return func
@@ -70,7 +74,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
 
 
 def _merged(parts: list[Stmt], block: Var, size: Expr, count: int) -> Stmt:
-    tiles = {stmt.buffer: with_slots(stmt.buffer, count) for stmt in parts if isinstance(stmt, tirx.AllocBuffer)}
+    tiles = {stmt.buffer: with_stages(stmt.buffer, count) for stmt in parts if isinstance(stmt, tirx.AllocBuffer)}
 
     def change(stmt: Stmt) -> Stmt:
         if isinstance(stmt, tirx.AllocBuffer):
@@ -81,7 +85,7 @@ def _merged(parts: list[Stmt], block: Var, size: Expr, count: int) -> Stmt:
             return stmt
         nest, member = Parallel.of(stmt), Var("member", "int32")
         number = block * count + cast(member, dtype_of(block))
-        body = in_slots(substitute(nest.body, {block: number}), {old: (new, member) for old, new in tiles.items()})
+        body = in_stages(substitute(nest.body, {block: number}), {old: (new, member) for old, new in tiles.items()})
         if (static(size) or 1) % count:
             body = when(number < cast(size, dtype_of(block)), body, stmt.span)
         return nest.stmt(vars=(member, *nest.vars), extents=(count, *nest.extents), body=body)

@@ -52,7 +52,7 @@ def expand_elementwise(call: Call, ctx: Context, facts: Facts) -> Stmt:
         held = buffer(f"{value.source.name}_held", room or [1], dtype_of(value.source), Scope.FRAGMENT)
         args[source] = region(held, [0] * len(room or [1]), sizes or [1])
         before += [allocate(held, call.span), as_parallel(ops.COPY(value, args[source], span=call.span))]
-    # A barrier's arrivals come from this team, after the copy.
+    # A barrier's arrivals come from this group, after the copy.
     settle = ops.SYNC_THREADS.stmt(span=call.span) if len(args) == 3 else None
     return sequence([*before, as_parallel(with_args(call, args[:2])), settle])
 

@@ -52,7 +52,7 @@ from tl_passes_std.analysis.fragments import Indexing, fragment_for, placement
 from tl_passes_std.analysis.linear import Linear, mentions
 from tl_passes_std.common.elementwise import as_parallel, plus
 from tl_passes_std.common.folds import FOLDS, Partial
-from tl_passes_std.common.marks import TEAM, Team, is_scope
+from tl_passes_std.common.marks import THREAD_GROUP, ThreadGroup, is_scope
 from tl_passes_std.common.spread import spread
 from tl_passes_std.common.tree import Parallel, allocate, defined_in, is_parallel, map_bodies, map_statements, walk
 
@@ -69,7 +69,7 @@ def with_steps_reduced(launch: Launch, ctx: Context, facts: Facts) -> Stmt:
     if not any(map(is_reducing, find(launch.body, Call))):
         return launch.body
     facts.learn(launch.body)
-    return _Reducer(ctx, facts).visit(launch.body, Team(launch.thread, launch.threads))
+    return _Reducer(ctx, facts).visit(launch.body, ThreadGroup(launch.thread, launch.threads))
 
 
 class _Box(NamedTuple):
@@ -86,38 +86,38 @@ class _Reducer:
     def __init__(self, ctx: Context, facts: Facts) -> None:
         self.ctx, self.facts = ctx, facts
 
-    def visit(self, body: Stmt, team: Team) -> Stmt:
+    def visit(self, body: Stmt, group: ThreadGroup) -> Stmt:
         def change(stmt: Stmt) -> Stmt:
             updates = [(inner, path) for inner, path in walk(stmt) if is_reducing(inner)]
             if not updates:
                 return stmt
             before, after, replacements = [], [], dict[Stmt, Stmt]()
-            for group in self._groups(stmt, updates) if isinstance(stmt, tirx.For) else ():
-                if (parts := self._in_registers(stmt, group, team) or self._in_shared(stmt, group)) is not None:
+            for batch in self._batches(stmt, updates) if isinstance(stmt, tirx.For) else ():
+                if (parts := self._in_registers(stmt, batch, group) or self._in_shared(stmt, batch)) is not None:
                     before.append(parts[0])
-                    replacements.update(zip((update for update, _ in group), parts[1]))
+                    replacements.update(zip((update for update, _ in batch), parts[1]))
                     after.append(parts[2])
             stmt = rewrite(stmt, tirx.Evaluate, lambda inner: replacements.get(inner, inner))
-            return sequence([*before, map_bodies(stmt, lambda inner: self.visit(inner, team.within(stmt))), *after])
+            return sequence([*before, map_bodies(stmt, lambda inner: self.visit(inner, group.within(stmt))), *after])
 
         return map_statements(body, change)
 
-    def _groups(self, loop: tirx.For, updates: list[tuple[Stmt, Path]]) -> list[list[tuple[Stmt, Path]]]:
+    def _batches(self, loop: tirx.For, updates: list[tuple[Stmt, Path]]) -> list[list[tuple[Stmt, Path]]]:
         """The updates that may wait for the end of the loop, by the partial result that they can share."""
-        groups, by_tile = defaultdict(list), defaultdict(list)
+        batches, by_tile = defaultdict(list), defaultdict(list)
         for update, path in updates:
             place, op = update.value.args[0], str(update.value.attrs["op"])
-            groups[StructuralKey(place), op].append((update, path))
+            batches[StructuralKey(place), op].append((update, path))
             by_tile[place.source].append(op)
         if is_parallel(loop):
-            return list(groups.values())
+            return list(batches.values())
         effects, own = effects_of(loop), set(defined_in(loop))
         # A gemm may still be adding to the fragment until one of those waits.
-        if ops.GEMM_WAIT in effects.ops or any(is_scope(inner, TEAM) for inner, _ in walk(loop)):
+        if ops.GEMM_WAIT in effects.ops or any(is_scope(inner, THREAD_GROUP) for inner, _ in walk(loop)):
             return []
         uses = [access.buffer for access in effects.accesses]
         free = {t for t, found in by_tile.items() if len(set(found)) == 1 and sum(map(t.same_as, uses)) == len(found)}
-        return [group for (place, _), group in groups.items() if place.key.source in free - own]
+        return [batch for (place, _), batch in batches.items() if place.key.source in free - own]
 
     def _box(self, loop: Stmt, update: Stmt) -> _Box | None:
         element, inner, box = update.value.args[0], set(defined_in(loop)), _Box([], [], [])
@@ -138,21 +138,21 @@ class _Reducer:
             box.place.append(Linear(moving, -low).build("int32"))
         return box
 
-    def _has_layout(self, box: _Box, path: Path, team: Team) -> bool:
+    def _has_layout(self, box: _Box, path: Path, group: ThreadGroup) -> bool:
         nest = Parallel.of(next(filter(is_parallel, path)))
-        steps = spread(nest.extents, team.size, len(nest.extents) - 1, 1, self.ctx.target.lanes)
+        steps = spread(nest.extents, group.size, len(nest.extents) - 1, 1, self.ctx.target.lanes)
         indexing = Indexing.of(box.place, path)
         layout = fragment_for(steps, indexing, tuple(box.shape))
         return layout is not None and placement(steps, indexing, layout) is not None
 
     def _in_registers(
-        self, loop: Stmt, group: list[tuple[Stmt, Path]], team: Team
+        self, loop: Stmt, batch: list[tuple[Stmt, Path]], group: ThreadGroup
     ) -> tuple[Stmt, list[Stmt], Stmt] | None:
-        first, path = group[0]
+        first, path = batch[0]
         outer = {around.loop_var for around in path if isinstance(around, tirx.For) and not is_parallel(around)}
         outer -= set(defined_in(next(filter(is_parallel, path))))
         box = None if mentions(first.value.args[0], outer) else self._box(loop, first)
-        if box is None or not all(self._has_layout(box, around, team) for _, around in group):
+        if box is None or not all(self._has_layout(box, around, group) for _, around in batch):
             return None
         tile, op, span = first.value.args[0].source, str(first.value.attrs["op"]), first.span
         kept = [axis for axis, size in enumerate(box.shape) if size > 1]
@@ -167,19 +167,19 @@ class _Reducer:
             return when(all_of(decided(test, self.facts) for test in tests), _fold(tile, indices, op, value), span)
 
         place = [box.place[axis] for axis in kept]
-        updates = [partial.update(place, update.value.args[1], update.span) for update, _ in group]
+        updates = [partial.update(place, update.value.args[1], update.span) for update, _ in batch]
         return partial.declare(), updates, partial.finish(deliver, span)
 
-    def _in_shared(self, loop: Stmt, group: list[tuple[Stmt, Path]]) -> tuple[Stmt, list[Stmt], Stmt] | None:
+    def _in_shared(self, loop: Stmt, batch: list[tuple[Stmt, Path]]) -> tuple[Stmt, list[Stmt], Stmt] | None:
         if not is_parallel(loop):
             return None
-        call, span = group[0][0].value, group[0][0].span
+        call, span = batch[0][0].value, batch[0][0].span
         tile, op, dtype = call.args[0].source, str(call.attrs["op"]), dtype_of(call.args[1])
         cells = buffer(f"{tile.name}_partial", shape_of(tile), dtype, Scope.SHARED)
         self.ctx.note(span, "reduce", "by atomics in shared memory, as a thread's elements vary at run time")
         start = sequence([allocate(cells, span), as_parallel(ops.FILL(whole(cells), identity(op, dtype), span=span))])
         element = region(cells, starts_of(call.args[0]))
-        updates = [ops.ATOMIC.stmt(element, u.value.args[1], span=u.span, op=op, order="relaxed") for u, _ in group]
+        updates = [ops.ATOMIC.stmt(element, u.value.args[1], span=u.span, op=op, order="relaxed") for u, _ in batch]
         return start, updates, Parallel.over(shape_of(tile), lambda at: _fold(tile, at, op, load(cells, at)), span)
 
 

@@ -13,23 +13,26 @@ from tvm.tirx import ForKind, Stmt
 from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.nodes import Index, Scope, buffer, cast, expr, identity, load, sequence, shape_of, store, when, whole
+from tl_core.pipeline import Context
+from tl_passes_std.common.choices import around_default
 from tl_passes_std.common.elementwise import as_parallel, element, position_in_span, span_of
 from tl_passes_std.common.folds import FOLDS, working_dtype
 from tl_passes_std.common.tree import Cell, Parallel, allocate, counted
 
-_SHORTEST_RUN, _LONGEST_RUN = 8, 64
+_LONGEST_RUN = 64
+"""A run is unrolled."""
 
 Reader = Callable[[Sequence[Index]], Expr]
 
 
-def expand_scan(call: Call, threads: int) -> Stmt:
+def expand_scan(call: Call, threads: int, ctx: Context) -> Stmt:
     (source, destination), span = call.args, call.span
     shape, axis = span_of(source), position_in_span(source, call.attrs["axis"])
     running = buffer("running", shape or [1], working_dtype(dtype_of(destination.source)), Scope.SHARED)
     steps = [allocate(running, span), as_parallel(ops.COPY(source, whole(running), span=span))]
     if axis is None:
         return sequence([*steps, as_parallel(ops.COPY(whole(running), destination, span=span))])
-    scanning, result = _scan(running, axis, call.attrs["op"], bool(call.attrs["reverse"]), threads, span)
+    scanning, result = _scan(running, axis, call.attrs["op"], bool(call.attrs["reverse"]), threads, span, ctx)
 
     def deliver(at: list[Var]) -> Stmt:
         return store(destination.source, element(destination, at), cast(result(at), dtype_of(destination.source)), span)
@@ -37,11 +40,16 @@ def expand_scan(call: Call, threads: int) -> Stmt:
     return sequence([*steps, scanning, Parallel.over(shape, deliver, span)])
 
 
-def _scan(tile: Var, axis: int, op: str, reverse: bool, threads: int, span: Span | None) -> tuple[Stmt, Reader]:
+def _scan(
+    tile: Var, axis: int, op: str, reverse: bool, threads: int, span: Span | None, ctx: Context
+) -> tuple[Stmt, Reader]:
     """Statements that work on `tile`, and how to read the result for an element afterwards."""
     shape, dtype, fold = shape_of(tile), dtype_of(tile), FOLDS[op]
     length = shape[axis]
-    run = min(max(1 << (math.prod(shape) // threads).bit_length() >> 1, _SHORTEST_RUN), _LONGEST_RUN, length)
+    share = 1 << (math.prod(shape) // threads).bit_length() >> 1
+    run = min(max(share, ctx.target.costs.scan_run), _LONGEST_RUN, length)
+    others = [min(other, _LONGEST_RUN, length) for other in (max(run // 2, 2), run * 2)]
+    run = around_default(ctx, "scan run", run, others, "it suits the number of threads less", span)
     runs = -(-length // run)
 
     def along(at: Sequence[Index], index: Index) -> list[Index]:
@@ -71,7 +79,7 @@ def _scan(tile: Var, axis: int, op: str, reverse: bool, threads: int, span: Span
     within_runs = Parallel.over(shape_of(totals), one_run, span)
     if runs == 1:
         return within_runs, lambda at: load(tile, at)
-    across_runs, total_through = _scan(totals, axis, op, False, threads, span)
+    across_runs, total_through = _scan(totals, axis, op, False, threads, span, ctx)
 
     def result(at: Sequence[Index]) -> Expr:
         number = expr(in_order(at[axis]) // run)

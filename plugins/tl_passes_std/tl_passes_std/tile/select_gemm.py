@@ -35,13 +35,13 @@ from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.tables import divisors
 from tl_passes_std.common.choices import SEVERE, whether
 from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands
-from tl_passes_std.common.marks import GROUP_WARPS, MOST_CONSUMER_GROUPS, Team
+from tl_passes_std.common.marks import MOST_CONSUMER_GROUPS, WARP_GROUP, ThreadGroup
 from tl_passes_std.common.panels import exposed_tiles, panel_layouts, row_group
 from tl_passes_std.common.spread import spread
-from tl_passes_std.common.tree import Parallel, allocate, annotate, map_teamwise
+from tl_passes_std.common.tree import Parallel, allocate, annotate, map_groupwise
 
-_BESIDES_SUMS = 32
-"""Registers. The toolchain refuses an instruction whose sums leave a thread fewer."""
+_BESIDES_ACCUMULATOR = 32
+"""Registers. The toolchain refuses an instruction whose accumulator leaves a thread fewer."""
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -51,8 +51,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         return func
     chained = any(scope_of(gemm.args[0].source) == Scope.FRAGMENT for gemm in gemms)
     selector = _Selector(ctx, Facts(func), chained, launch)
-    body = map_teamwise(
-        launch, lambda stmt, team: selector.select(stmt.value, team) if ops.GEMM.matches(stmt) else None
+    body = map_groupwise(
+        launch, lambda stmt, group: selector.select(stmt.value, group) if ops.GEMM.matches(stmt) else None
     )
     return launch.into(func, body=annotate(body, "layout", selector.pinned))
 
@@ -76,23 +76,23 @@ class _Selector:
         self.pinned: dict[Var, Layout | SharedLayout] = {}
         self.options = ctx.options
 
-    def select(self, gemm: Call, team: Team) -> Stmt:
+    def select(self, gemm: Call, group: ThreadGroup) -> Stmt:
         a, b = operands(gemm)
         c, clear, span = gemm.args[2], gemm.args[3], gemm.span
-        shape, sums = (a.size[0], b.size[0]), _accumulator(dtype_of(c.source))
+        shape, accumulator = (a.size[0], b.size[0]), _accumulator(dtype_of(c.source))
         self.options = {**self.ctx.options, "tl.allow_tf32": True} if "tf32" in attrs_of(gemm) else self.ctx.options
-        plan, why_not = self._from_shared(a, b, sums, team.size)
+        plan, why_not = self._from_shared(a, b, accumulator, group.size)
         gain = "the operands would pass through registers"
         if plan and not whether(self.ctx, f"{c.source.name} from shared memory", span, gain, worth=SEVERE):
             plan = None
-        plan = plan or self._from_registers(gemm, a, b, sums, team.size)
-        became = str(plan) if plan else f"multiply-adds, as {self._why_plain(a, b, sums, team.size)}"
+        plan = plan or self._from_registers(gemm, a, b, accumulator, group.size)
+        became = str(plan) if plan else f"multiply-adds, as {self._why_plain(a, b, accumulator, group.size)}"
         self.ctx.note(span, "gemm", became + (f"; {why_not}" if why_not and plan else ""))
 
         before, after = [], []
         aliased = any(c.source.same_as(side.region.source) for side in (a, b))
-        if aliased or not self._pin(c, sums, plan.c if plan else None):
-            sum_tile = buffer(f"{c.source.name}_sum", shape, sums, Scope.FRAGMENT)
+        if aliased or not self._pin(c, accumulator, plan.c if plan else None):
+            sum_tile = buffer(f"{c.source.name}_sum", shape, accumulator, Scope.FRAGMENT)
             before.append(allocate(sum_tile, span, **({"layout": plan.c} if plan else {})))
             if static(clear) != 1:
                 before.append(ops.COPY.stmt(c, whole(sum_tile), span=span))
@@ -108,8 +108,12 @@ class _Selector:
             self._pin(a.region, dtype_of(a.region.source), plan.operand(0, a.size[1]))
         elif not plan:
             # A square of threads reads the least of a and b.
-            side = 1 << (team.size.bit_length() // 2)
-            self._pin(c, sums, spread(shape, team.size, 1, self.ctx.target.vector_bytes // itemsize(sums), side))
+            side = 1 << (group.size.bit_length() // 2)
+            self._pin(
+                c,
+                accumulator,
+                spread(shape, group.size, 1, self.ctx.target.vector_bytes // itemsize(accumulator), side),
+            )
         attrs = attrs_of(gemm) | {"transpose_a": not a.k_major, "wait": bool(gemm.attrs["wait"] or after)}
         attrs |= {"plan": plan} if plan else {}
         return sequence([*before, ops.GEMM.stmt(a.region, b.region, c, clear, span=span, **attrs), *after])
@@ -120,24 +124,26 @@ class _Selector:
         fits = scope_of(tile) == Scope.FRAGMENT and is_whole(part) and len(part.region) == 2 and dtype_of(tile) == dtype
         return fits and (layout is None or self.pinned.setdefault(tile, layout) == layout)
 
-    def _usable(self, record: Mma | SharedMma, sums: str) -> bool:
+    def _usable(self, record: Mma | SharedMma, accumulator: str) -> bool:
         if isinstance(record, SharedMma) and record.disabled_by and self.ctx.options[record.disabled_by]:
             return False
-        return record.c_dtype == sums and (record.option is None or self.options[record.option])
+        return record.c_dtype == accumulator and (record.option is None or self.options[record.option])
 
-    def _from_shared(self, a: Operand, b: Operand, sums: str, threads: int) -> tuple[GemmPlan | None, str]:
+    def _from_shared(self, a: Operand, b: Operand, accumulator: str, threads: int) -> tuple[GemmPlan | None, str]:
         (m, k), n = a.size, b.size[0]
         for record in self.ctx.target.records(SharedMma):
             matches = dtype_of(b.region.source) == record.b_dtype and dtype_of(a.region.source) == record.a_dtype
-            if not (matches and self._usable(record, sums)):
+            if not (matches and self._usable(record, accumulator)):
                 continue
-            (height, depth), group = record.a.shape, record.a.thread_count
-            if threads % group or m % height or k % depth:
-                return None, f"{record.name} needs multiples of {group} threads, {height} rows and {depth} along k"
-            for down in reversed(divisors(threads // group)):
-                across = threads // group // down
+            (height, depth), warp_group = record.a.shape, record.a.thread_count
+            if threads % warp_group or m % height or k % depth:
+                return None, f"{record.name} needs multiples of {warp_group} threads, {height} rows and {depth} along k"
+            for down in reversed(divisors(threads // warp_group)):
+                across = threads // warp_group // down
                 widths = [width for width in record.widths if n % (across * width) == 0]
-                widths = [w for w in widths if height * w // group + _BESIDES_SUMS <= self._registers(threads)]
+                widths = [
+                    w for w in widths if height * w // warp_group + _BESIDES_ACCUMULATOR <= self._registers(threads)
+                ]
                 if m % (down * height) == 0 and widths:
                     plan = GemmPlan(record, record.c(max(widths)), (m, n), (down, across), threads)
                     if self._panels(b, plan, 1):
@@ -148,9 +154,9 @@ class _Selector:
 
     def _registers(self, threads: int) -> int:
         """What a thread starts with, if a block that could be joined by a producer is."""
-        group = GROUP_WARPS * self.ctx.target.lanes
-        joined = threads == self.block_threads <= MOST_CONSUMER_GROUPS * group
-        return self.ctx.target.registers // (self.block_threads + joined * group) // 8 * 8
+        warp_group = WARP_GROUP * self.ctx.target.lanes
+        joined = threads == self.block_threads <= MOST_CONSUMER_GROUPS * warp_group
+        return self.ctx.target.registers_each(self.block_threads + joined * warp_group)
 
     def _panels(self, operand: Operand, plan: GemmPlan, side: int) -> list[SharedLayout]:
         """The layouts in which the instruction could read an operand where it is."""
@@ -179,16 +185,16 @@ class _Selector:
         assert isinstance(earlier, SharedLayout)
         self.pinned[tile] = min(earlier, widest, key=lambda layout: layout.panel)
 
-    def _records(self, a: Operand, b: Operand, sums: str) -> list[Mma]:
+    def _records(self, a: Operand, b: Operand, accumulator: str) -> list[Mma]:
         return [
             record
             for record in self.ctx.target.records(Mma)
-            if record.c_dtype == sums
+            if record.c_dtype == accumulator
             and _holds_exactly(record.a_dtype, dtype_of(a.region.source))
             and _holds_exactly(record.b_dtype, dtype_of(b.region.source))
         ]
 
-    def _from_registers(self, gemm: Call, a: Operand, b: Operand, sums: str, threads: int) -> GemmPlan | None:
+    def _from_registers(self, gemm: Call, a: Operand, b: Operand, accumulator: str, threads: int) -> GemmPlan | None:
         lanes, (m, k), n = self.ctx.target.lanes, a.size, b.size[0]
         policy = "rows" if self.chained and gemm.attrs["policy"] == "square" else gemm.attrs["policy"]
 
@@ -201,22 +207,23 @@ class _Selector:
             # Among equals: one that takes an earlier product as it lies, or else the deepest, for its wider loads.
             held = scope_of(a.region.source) == Scope.FRAGMENT
             fit = plan.instruction.a != plan.instruction.c if held else -plan.depth
-            # A policy gives way to an earlier gemm's, or the sums would change threads between the two.
+            # A policy gives way to an earlier gemm's, or the accumulator would change threads between the two.
             moves = earlier is not None and plan.c != earlier
             return work, moves, {"rows": rows, "columns": columns}.get(policy, 0), rows + columns, fit
 
         plans = [
             GemmPlan(record, record.c, (m, n), (down, across), threads)
-            for record in self._records(a, b, sums)
-            if self._usable(record, sums) and threads % lanes == 0
+            for record in self._records(a, b, accumulator)
+            if self._usable(record, accumulator) and threads % lanes == 0
             for down in divisors(threads // lanes)
             for across in divisors(threads // lanes // down)
         ]
         return min(plans, key=cost, default=None)
 
-    def _why_plain(self, a: Operand, b: Operand, sums: str, threads: int) -> str:
-        if not (records := self._records(a, b, sums)):
-            return f"no matrix instruction takes {dtype_of(a.region.source)} × {dtype_of(b.region.source)} to {sums}"
+    def _why_plain(self, a: Operand, b: Operand, accumulator: str, threads: int) -> str:
+        if not (records := self._records(a, b, accumulator)):
+            dtypes = f"{dtype_of(a.region.source)} × {dtype_of(b.region.source)}"
+            return f"no matrix instruction takes {dtypes} to {accumulator}"
         if threads % self.ctx.target.lanes:
             return f"{threads} threads are not a whole number of warps"
         return f"{records[0].name} would lose precision; the option {records[0].option} allows it"

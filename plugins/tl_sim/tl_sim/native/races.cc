@@ -56,9 +56,9 @@ const Record* followed_repeat(const Block& block, Cell cell, const Access& acces
   return nullptr;
 }
 
-// An engine may read before an ordinary write has landed, and may write before an ordinary read has been served.
+// The async proxy (TMA and wgmma) may read before an ordinary write has landed, and may write before an ordinary read has been served.
 void check_fence(const Block& block, Span span, const Access& access, const Record& earlier) {
-  if (!access.engine || earlier.engine || (access.use == Use::read) == (earlier.use == Use::read)) return;
+  if (!access.async_proxy || earlier.async_proxy || (access.use == Use::read) == (earlier.use == Use::read)) return;
   if (access.knows->follows_fenced(end_of(block, earlier))) return;
   fault_at(access.at, earlier.site, "race on shared memory: no proxy fence orders %s of %s after %s by thread %u",
            access.what, describe(span), earlier.what, u32(earlier.thread % launch->threads));
@@ -100,7 +100,7 @@ bool check_run(Block& block, Span span, Cell cell, const Access& access, const u
 Cell remember(Block& block, Span span, Cell cell, const Access& access, bool repeats) {
   Moment when = access.task == NOBODY ? access.knows->now() : Moment{NOBODY, access.task};
   Record record{when,       access.at,     access.what,    access.thread->knows.agent, 0, span.size, span.tile,
-                access.use, access.engine, bit(access.use)};
+                access.use, access.async_proxy, bit(access.use)};
   if (access.use == Use::write && !repeats) {
     drop(block, cell.write, span.size), drop(block, cell.since, span.size);
     return {keep(block, record), 0};

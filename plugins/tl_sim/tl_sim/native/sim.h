@@ -73,7 +73,7 @@ struct Record {
   u32 next, references;
   u16 tile;
   Use use;
-  bool engine;
+  bool async_proxy;
   u8 list_uses;  // a bit for each `Use` in the list that starts here
 };
 
@@ -182,7 +182,7 @@ struct Access {
   const Knowledge* knows = &self->knows;
   Site at = site();
   u32 task = NOBODY;  // the background task that it belongs to, and lasts as long as
-  bool engine = false;  // whether it needs a fence after ordinary writes
+  bool async_proxy = false;  // whether it needs a fence after ordinary writes
   const void* value = nullptr;  // of a write, if known: threads may all write the same
 };
 

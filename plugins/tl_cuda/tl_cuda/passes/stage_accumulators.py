@@ -4,6 +4,11 @@ From there TMA takes it, behind the next tile's work. If the whole does not fit,
 of columns. A tile that the program set aside for just this purpose is resized in the same way.
 """
 
+from tl_passes_std.analysis.resources import spare_bytes
+from tl_passes_std.common.choices import SHARED_MEMORY, SLIGHT, whether
+from tl_passes_std.common.elementwise import plus, span_of
+from tl_passes_std.common.gemm_plan import runs_in_background
+from tl_passes_std.common.tree import allocate, counted, footprint, map_lists, without
 from tvm import tirx
 from tvm.ir import Call, TensorRegion, Var
 from tvm.tirx import PrimFunc, Stmt
@@ -28,15 +33,7 @@ from tl_core.ir.nodes import (
 )
 from tl_core.ir.op import with_args
 from tl_core.pipeline import Context
-from tl_passes_std.common.choices import SHARED_MEMORY, SLIGHT, whether
-from tl_passes_std.common.elementwise import plus, span_of
-from tl_passes_std.common.gemm_plan import runs_in_background
-from tl_passes_std.common.slots import spare_bytes
-from tl_passes_std.common.tree import allocate, counted, footprint, map_lists, without
-from tl_passes_std.schedule.bulk_copies import Stores, stored
-
-_ENOUGH_STAGES = 4
-"""To hide the latency of global memory behind a lone gemm."""
+from tl_cuda.passes.tma_copies import Stores, stored
 
 _PARTS = (1, 2, 4)
 
@@ -48,16 +45,19 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     gemms = [call for call in find(launch.body, Call) if runs_in_background(call)]
     if not gemms:
         return func
-    sums, stores, accesses = (
+    accumulators, stores, accesses = (
         {gemm.args[2].source for gemm in gemms},
         Stores(func, ctx),
         effects_of(launch.body).accesses,
     )
     spare, replaced = spare_bytes(launch.body, ctx), set[Var]()
     loops = [loop for loop in find(launch.body, tirx.For) if "stages" in loop.annotations]
-    slot = sum(footprint(tile) for loop in loops for tile in effects_of(loop).writes if scope_of(tile) == Scope.SHARED)
+    stage_bytes = sum(
+        footprint(tile) for loop in loops for tile in effects_of(loop).writes if scope_of(tile) == Scope.SHARED
+    )
     asked = max((max(loop.annotations["stages"], 1) for loop in loops), default=1)
-    depths = [_ENOUGH_STAGES] * (len(gemms) == 1) + [min(asked, _ENOUGH_STAGES)]
+    enough = ctx.target.costs.enough_stages
+    depths = [enough] * (len(gemms) == 1) + [min(asked, enough)]
 
     def own_tile(previous: Stmt | None, part: TensorRegion, tensor: TensorRegion) -> TensorRegion | None:
         """The accumulator, if `part` is a tile that does nothing but carry it from the previous statement."""
@@ -80,7 +80,11 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
             carried = own_tile(body[position - 1] if position else None, part, tensor)
             source, freed = (part, 0) if carried is None else (carried, footprint(part.source))
             # Atomics leave the registers as fast as TMA would make them.
-            if source.source not in sums or op != "store" or any(static(size) is None for size in span_of(source)):
+            if (
+                source.source not in accumulators
+                or op != "store"
+                or any(static(size) is None for size in span_of(source))
+            ):
                 continue
             choices = ((depth, parts) for depth in depths for parts in _PARTS if span_of(source)[-1] % parts == 0)
             for depth, parts in choices:
@@ -88,7 +92,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
                 staged = buffer(
                     f"{source.source.name}_staged", [*rows, columns // parts], dtype_of(tensor.source), Scope.SHARED
                 )
-                fits = footprint(staged) <= spare + freed - (depth - 1) * slot
+                fits = footprint(staged) <= spare + freed - (depth - 1) * stage_bytes
                 if fits and not isinstance(stores.plan(_columns(tensor, 0, parts), whole(staged), op), str):
                     if carried is not None and parts == 1:
                         break

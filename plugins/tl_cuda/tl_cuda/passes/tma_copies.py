@@ -1,6 +1,14 @@
 """Hands to TMA the stores that can run behind later work, and loads that name a barrier.
 
-A store is left under way: its thread waits only before the tile is next written, and at the end.
+    T.copy(tile, C[i, j])            if thread == 0: tma_store(tile, C[i, j]); commit()
+    ...                         =>   ...
+    T.copy(c, tile)                  if thread == 0: wait()
+                                     T.copy(c, tile)
+
+A store is left under way until its tile is next written, or the kernel ends. It qualifies when:
+- nothing else in the kernel touches the tensor, and the kernel publishes nothing to other blocks;
+- its box starts inside the tensor, and the tensor's rows end on 16 bytes;
+- whoever fills the tile next can wait for it.
 """
 
 import math
@@ -8,6 +16,23 @@ from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 
+from tl_passes_std.analysis.facts import Facts, is_arithmetic
+from tl_passes_std.analysis.linear import Linear, mentions
+from tl_passes_std.common.choices import whether
+from tl_passes_std.common.gemm_plan import runs_in_background
+from tl_passes_std.common.marks import ASYNC, THREAD_GROUP, ThreadGroup, is_scope
+from tl_passes_std.common.tree import (
+    allocations,
+    annotate,
+    bodies,
+    defined_in,
+    is_parallel,
+    map_groupwise,
+    map_statements,
+    rebuilt,
+    walk,
+    without,
+)
 from tvm import tirx
 from tvm.ir import Call, Expr, TensorRegion, Var
 from tvm.tirx import PrimFunc, Stmt
@@ -31,23 +56,7 @@ from tl_core.ir.nodes import (
 )
 from tl_core.ir.op import op_of
 from tl_core.pipeline import Context
-from tl_passes_std.analysis.facts import Facts, is_arithmetic
-from tl_passes_std.analysis.linear import Linear, mentions
-from tl_passes_std.common.gemm_plan import runs_in_background
-from tl_passes_std.common.marks import ASYNC, TEAM, Team, is_scope
-from tl_passes_std.common.tree import (
-    allocations,
-    annotate,
-    bodies,
-    defined_in,
-    is_parallel,
-    map_statements,
-    map_teamwise,
-    rebuilt,
-    walk,
-    without,
-)
-from tl_passes_std.schedule.bulk import TmaPlanner, Transfer
+from tl_cuda.passes.tma import TmaPlanner, Transfer
 
 
 def stored(stmt: Stmt) -> tuple[TensorRegion, TensorRegion, str] | None:
@@ -79,12 +88,14 @@ class Stores:
 
     @cached_property
     def refilled(self) -> set[Var]:
-        """The tiles whose next writer would not wait for a store: another team, or a load that runs ahead."""
+        """The tiles whose next writer would not wait for a store: another group, or a load that runs ahead."""
         scopes = find(self.launch.body, tirx.AttrStmt)
-        teams = Counter(tile for scope in scopes if is_scope(scope, TEAM) for tile in effects_of(scope).buffers)
+        groups = Counter(
+            tile for scope in scopes if is_scope(scope, THREAD_GROUP) for tile in effects_of(scope).buffers
+        )
         ahead = {tile for scope in scopes if is_scope(scope, ASYNC) for tile in effects_of(scope).writes}
         copies = [call for call in find(self.launch.body, Call) if ops.COPY.matches(call) and len(call.args) == 3]
-        return ahead | {copy.args[1].source for copy in copies} | {tile for tile, count in teams.items() if count > 1}
+        return ahead | {copy.args[1].source for copy in copies} | {tile for tile, count in groups.items() if count > 1}
 
     def wanted(self, stmt: Stmt) -> bool:
         return self.has_background_gemm or bool(stmt.value.attrs.get("use_tma"))
@@ -117,13 +128,16 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     tma, sources = stores.tma, dict[Var, bool]()
     repeated = {stmt for stmt, around in walk(launch.body) if stored(stmt) and any(_revisits(o, stmt) for o in around)}
 
-    def change(stmt: Stmt, team: Team) -> Stmt | None:
+    def change(stmt: Stmt, group: ThreadGroup) -> Stmt | None:
         copy = ops.COPY.match(stmt)
         if copy is not None and len(copy.args) == 3 and scope_of(copy.args[0].source) == Scope.GLOBAL:
             transfer = tma.plan(*copy.args[:2])
             moved = None if isinstance(transfer, str) else _load(copy, transfer, tma)
         elif (found := stored(stmt)) and scope_of(found[1].source) == Scope.SHARED and stores.wanted(stmt):
             transfer = stores.plan(*found)
+            gain = "the threads would wait for the store"
+            if not (isinstance(transfer, str) or whether(ctx, f"store {found[0].source.name}", stmt.span, gain)):
+                return None
             moved = None if isinstance(transfer, str) else _store(stmt, transfer, found[2], tma)
             if moved is not None:
                 # Two stores of one block to one place must land in order.
@@ -137,14 +151,14 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
             return None
         tma.layouts[transfer.tile.source] = transfer.layout
         ctx.note(stmt.span, "copy", f"by {tma.name}, in {transfer.boxes} boxes")
-        return when(_leader(team), moved, stmt.span)
+        return when(_leader(group), moved, stmt.span)
 
-    launch = replace(launch, body=annotate(map_teamwise(launch, change), "layout", tma.layouts))
+    launch = replace(launch, body=annotate(map_groupwise(launch, change), "layout", tma.layouts))
     if sources:
         lasting = [stmt for tile, stmt in allocations(launch.body).items() if tile in sources]
         body = without(launch.body, lambda stmt: isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in sources)
         launch = replace(
-            launch, body=sequence([*lasting, _with_waits(body, Team(launch.thread, launch.threads), sources)])
+            launch, body=sequence([*lasting, _with_waits(body, ThreadGroup(launch.thread, launch.threads), sources)])
         )
     return launch.into(func, host=launch.host + tma.maps)
 
@@ -165,8 +179,8 @@ def _revisits(outer: Stmt, store: Stmt) -> bool:
     )
 
 
-def _leader(team: Team) -> Expr:
-    return tirx.EQ(team.thread, expr(0))
+def _leader(group: ThreadGroup) -> Expr:
+    return tirx.EQ(group.thread, expr(0))
 
 
 def _load(copy: Call, transfer: Transfer, tma: TmaPlanner) -> Stmt:
@@ -184,28 +198,28 @@ def _store(stmt: Stmt, transfer: Transfer, op: str, tma: TmaPlanner) -> Stmt:
     return sequence([moves, thread_ops.BULK_COMMIT.stmt(span=stmt.span)])
 
 
-def _with_waits(body: Stmt, team: Team, sources: dict[Var, bool]) -> Stmt:
-    """`body` with a wait before each write to a tile that its own team's stores read, and at its end."""
+def _with_waits(body: Stmt, group: ThreadGroup, sources: dict[Var, bool]) -> Stmt:
+    """`body` with a wait before each write to a tile that its own group's stores read, and at its end."""
     own = {
         call.args[0].source
         for stmt, around in walk(body)
         if (call := thread_ops.BULK_STORE.match(stmt)) is not None
-        and not any(is_scope(outer, TEAM) for outer in around)
+        and not any(is_scope(outer, THREAD_GROUP) for outer in around)
     }
     tiles = [tile for tile in sources if tile in own]
 
     def wait(reading: list[Var], stmt: Stmt) -> Stmt:
         done = thread_ops.BULK_WAIT.stmt(span=stmt.span, pending=0, reads_only=all(sources[t] for t in reading))
         touch = thread_ops.TOUCH.stmt(*map(whole, reading), span=stmt.span, access="r" * len(reading))
-        return when(_leader(team), sequence([done, touch]), stmt.span)
+        return when(_leader(group), sequence([done, touch]), stmt.span)
 
     def change(stmt: Stmt) -> Stmt | None:
-        if is_scope(stmt, TEAM):
-            return rebuilt(stmt, [_with_waits(stmt.body, team.within(stmt), sources)])
+        if is_scope(stmt, THREAD_GROUP):
+            return rebuilt(stmt, [_with_waits(stmt.body, group.within(stmt), sources)])
         inner = [part for part, _ in walk(stmt)]
         stores_here = [part for part in inner if thread_ops.BULK_STORE.matches(part)]
-        has_team = any(is_scope(part, TEAM) for part in inner)
-        if bodies(stmt) and not is_parallel(stmt) and (has_team or (stores_here and not _is_store(stmt))):
+        has_group = any(is_scope(part, THREAD_GROUP) for part in inner)
+        if bodies(stmt) and not is_parallel(stmt) and (has_group or (stores_here and not _is_store(stmt))):
             return None
         effects = effects_of(stmt)
         written = [tile for tile in tiles if tile in effects.writes or (stores_here and not sources[tile])]

@@ -1,8 +1,8 @@
-"""Which loads a producer may do ahead of the program's own threads, and how many slots each gets.
+"""Which loads a producer may do ahead of the program's own threads, and how many stages each gets.
 
 A load qualifies when:
 
-- its tile is only loaded whole and then read, so that each load may have a slot of its own;
+- its tile is only loaded whole and then read, so that each load may have a stage of its own;
 - the kernel does not write its source;
 - its place, and every loop and branch around it, depend only on arguments and on tensors that are not written.
 
@@ -12,6 +12,12 @@ TMA takes it if it can. Otherwise a pipelined load is shared among the producer'
 from collections import defaultdict
 from dataclasses import dataclass
 
+from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.analysis.resources import spare_bytes
+from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, stages_around, tile_loads
+from tl_passes_std.analysis.uniformity import Uniformity
+from tl_passes_std.common.stages import stage_counts
+from tl_passes_std.common.tree import bodies, defined_in, footprint
 from tvm.ir import Var
 from tvm.tirx import PrimFunc, Stmt
 
@@ -25,18 +31,11 @@ from tl_core.ir.nodes import (
     variables,
 )
 from tl_core.pipeline import Context
-from tl_passes_std.analysis.facts import Facts
-from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, stages_around, tile_loads
-from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.common.slots import spare_bytes, stage_counts
-from tl_passes_std.common.tree import bodies, defined_in, footprint
-from tl_passes_std.schedule.bulk import TmaPlanner, Transfer
-
-_USEFUL_DEPTH = 8
+from tl_cuda.passes.tma import TmaPlanner, Transfer
 
 
 @dataclass(eq=False)
-class Bundle:
+class LoadBatch:
     """Tiles that are needed and given back together, and so share barriers."""
 
     loads: list[TileLoad]
@@ -53,7 +52,7 @@ class Bundle:
         return sum(map(footprint, self.tiles))
 
 
-class Supply:
+class ProducerLoads:
     def __init__(self, func: PrimFunc, ctx: Context) -> None:
         self.ctx, self.launch = ctx, Launch.of(func)
         self.tma = TmaPlanner(self.launch, ctx, Facts(func))
@@ -62,9 +61,9 @@ class Supply:
         """What counts as varying here is what the producer cannot work out."""
         self.transfers: dict[Stmt, Transfer] = {}
         by_tile = tile_loads(self.launch.body)
-        self.bundles = self._bundle([loads for loads in by_tile.values() if self._accept(loads)])
-        self.taken = {load.stmt for bundle in self.bundles for load in bundle.loads}
-        # The program's own threads will want slots for the loads that are left to them.
+        self.batches = self._batch([loads for loads in by_tile.values() if self._accept(loads)])
+        self.taken = {load.stmt for batch in self.batches for load in batch.loads}
+        # The program's own threads will want stages for the loads that are left to them.
         self._others = sum(
             footprint(tile) * max(stages_around(first.around) - 1, 0)
             for tile, (first, *_) in by_tile.items()
@@ -97,10 +96,10 @@ class Supply:
             return "it is not a plain copy"
         transfer = self.tma.plan(*copy.args)
         if not isinstance(transfer, str) and footprint(load.tile) % self.tma.record.shared_alignment:  # type: ignore[union-attr]
-            return "its slots would not be aligned"
+            return "its stages would not be aligned"
         return transfer
 
-    def _bundle(self, by_tile: list[list[TileLoad]]) -> list[Bundle]:
+    def _batch(self, by_tile: list[list[TileLoad]]) -> list[LoadBatch]:
         together: dict[object, list[TileLoad]] = defaultdict(list)
         for loads in by_tile:
             first = loads[0]
@@ -108,7 +107,7 @@ class Supply:
             together[kind if len(loads) == 1 else id(loads)] += loads
         asked = [max(stages_around(load.around) for load in loads) for loads in together.values()]
         return [
-            Bundle(loads, max(stages, 1), stages > 0, loads[0].stmt in self.transfers)
+            LoadBatch(loads, max(stages, 1), stages > 0, loads[0].stmt in self.transfers)
             for loads, stages in zip(together.values(), asked)
         ]
 
@@ -125,36 +124,37 @@ class Supply:
         return next(s for s in parts[start + 1 :] if s.same_as(load.readers[0]) or effects_of(s).writes & sources)
 
     def _spare(self, blocks: int = 1) -> int:
-        tiles = [tile for bundle in self.bundles for tile in bundle.tiles]
-        used = sum(bundle.depth * bundle.bytes for bundle in self.bundles) + self._others
+        tiles = [tile for batch in self.batches for tile in batch.tiles]
+        used = sum(batch.depth * batch.bytes for batch in self.batches) + self._others
         return spare_bytes(self.launch.body, self.ctx, tiles, blocks) - used
 
     def fit(self) -> bool:
-        """Fits the rings into shared memory. False if there are none, or they cannot fit."""
-        while self.bundles and self._spare() < 0:
-            if (deepest := max(self.bundles, key=lambda bundle: bundle.depth)).depth == 1:
+        """Fits the pipelines into shared memory. False if there are none, or they cannot fit."""
+        while self.batches and self._spare() < 0:
+            if (deepest := max(self.batches, key=lambda batch: batch.depth)).depth == 1:
                 return False
             deepest.depth -= 1
-        return any(bundle.pipelined for bundle in self.bundles)
+        return any(batch.pipelined for batch in self.batches)
 
     def choose_depths(self, may_share: bool, looks_ahead: bool) -> None:
-        """Spends what is left of shared memory on more slots.
+        """Spends what is left of shared memory on more stages.
 
-        With `may_share`, room is left for a second block on the processor if it fits. With `looks_ahead`, a block
-        goes on to another tile, so that even a load outside the loops gains from a second slot.
+        With `may_share`, room is left for a second block on the SM if it fits. With `looks_ahead`, a block
+        goes on to another tile, so that even a load outside the loops gains from a second stage.
         """
-        # With a single ring, a step is too short to hide a load unless there is a third slot.
-        streams = [bundle for bundle in self.bundles if bundle.pipelined]
-        wanted = max(3 - streams[0].depth, 0) * streams[0].bytes if len(streams) == 1 else 0
+        # With a single pipeline, a step is too short to hide a load unless there are enough stages.
+        costs = self.ctx.target.costs
+        streams = [batch for batch in self.batches if batch.pipelined]
+        wanted = max(costs.least_stages - streams[0].depth, 0) * streams[0].bytes if len(streams) == 1 else 0
         blocks = 2 if may_share and self._spare(2) >= wanted else 1
-        for depth in range(2, _USEFUL_DEPTH + 1):
-            outer = [b for b in self.bundles if not b.pipelined and depth == 2 and looks_ahead]
-            for growing in ([b for b in self.bundles if b.pipelined and b.depth < depth], outer):
-                if sum(bundle.bytes * (depth - bundle.depth) for bundle in growing) <= self._spare(blocks):
-                    for bundle in growing:
-                        bundle.depth = depth
-        best = max(bundle.depth for bundle in self.bundles)
-        stage_bytes = sum(bundle.bytes for bundle in self.bundles if bundle.depth == best)
+        for depth in range(2, costs.most_stages + 1):
+            outer = [b for b in self.batches if not b.pipelined and depth == 2 and looks_ahead]
+            for growing in ([b for b in self.batches if b.pipelined and b.depth < depth], outer):
+                if sum(batch.bytes * (depth - batch.depth) for batch in growing) <= self._spare(blocks):
+                    for batch in growing:
+                        batch.depth = depth
+        best = max(batch.depth for batch in self.batches)
+        stage_bytes = sum(batch.bytes for batch in self.batches if batch.depth == best)
         limit = self.ctx.choose("stages", stage_counts(best, best, stage_bytes), self.launch.span)
-        for bundle in self.bundles:
-            bundle.depth = min(bundle.depth, limit)
+        for batch in self.batches:
+            batch.depth = min(batch.depth, limit)

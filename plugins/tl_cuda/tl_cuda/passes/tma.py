@@ -4,6 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.analysis.tables import divisors
+from tl_passes_std.common.elementwise import element, span_of
+from tl_passes_std.common.panels import exposed_tiles, panel_layouts, row_group
+from tl_passes_std.common.tree import counted, layouts_in
 from tvm import tirx
 from tvm.ir import Expr, Span, TensorRegion, Var
 from tvm.tirx import Stmt
@@ -15,14 +20,8 @@ from tl_core.ir.launch import Launch
 from tl_core.ir.layouts import Digit, SharedLayout, offsets
 from tl_core.ir.nodes import Index, cast, expr, extents_of, region, shape_of, starts_of, static, strides_of
 from tl_core.pipeline import Context
-from tl_passes_std.analysis.facts import Facts
-from tl_passes_std.analysis.tables import divisors
-from tl_passes_std.common.elementwise import element, span_of
-from tl_passes_std.common.panels import exposed_tiles, panel_layouts, row_group
-from tl_passes_std.common.tree import counted, layouts_in
 
 _MOST_BOXES = 64
-_CACHE_LINE = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +86,7 @@ class TmaPlanner:
     def straddles_lines(self, transfer: Transfer) -> bool:
         tensor = transfer.tensor.source
         pitches = (self.facts.divisor(stride) * itemsize(dtype_of(tensor)) for stride in strides_of(tensor)[:-1])
-        return any(pitch % _CACHE_LINE for pitch in pitches)
+        return any(pitch % self.ctx.target.line_bytes for pitch in pitches)
 
     def halved(self, transfer: Transfer) -> Transfer | None:
         """The transfer in an even number of boxes."""

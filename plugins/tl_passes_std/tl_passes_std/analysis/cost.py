@@ -7,68 +7,66 @@ from tvm import tirx
 from tvm.ir import Var
 from tvm.tirx import Stmt
 
+from tl_core.backend.costs import Costs
 from tl_core.backend.target import Target
 from tl_core.ir.dtypes import bits, dtype_of
 from tl_core.ir.effects import Access
 from tl_core.ir.launch import Launch
 from tl_core.ir.layouts import Layout, count
 from tl_core.ir.nodes import Scope, scope_of, static
+from tl_passes_std.analysis.coalescing import pace_of, scatters
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.sites import Site, Use
 from tl_passes_std.analysis.tables import prime_digits
 from tl_passes_std.common.elementwise import indices_of
 from tl_passes_std.common.marks import COMBINE
 from tl_passes_std.common.tree import Parallel, bodies, is_parallel, walk
-from tl_passes_std.layout.coalesce import pace_of, scatters
-
-_ACCESS = {Scope.GLOBAL: 8, Scope.SHARED: 4}
-_SCATTERED, _SHUFFLE, _BARRIER, _SPILL = 8, 4, 40, 16
-"""A scattered access is that many times dearer, and a spilled register is paid for at each use."""
-_UNKNOWN_TRIPS = 8
 
 
-def _trips(around: Collection[Stmt]) -> int:
+def _trips(around: Collection[Stmt], costs: Costs) -> int:
     serial = [outer for outer in around if isinstance(outer, tirx.For | tirx.While) and not is_parallel(outer)]
-    return math.prod((isinstance(outer, tirx.For) and static(outer.extent)) or _UNKNOWN_TRIPS for outer in serial)
+    return math.prod((isinstance(outer, tirx.For) and static(outer.extent)) or costs.unknown_steps for outer in serial)
 
 
 def cost_of(
     launch: Launch, loops: Mapping[Site, Layout], tiles: Mapping[Var, Layout], foreign: Collection[Use], target: Target
 ) -> float:
+    costs = target.costs
     by_stmt = {site.stmt: site for site in loops}
     registers = sum(held.register_count * max(bits(dtype_of(tile)), 16) / 32 for tile, held in tiles.items())
     spilled = max(1 - target.thread_registers / max(registers, 1), 0)
-    total = sum(_trips(use.around) * _exchange(tiles.get(use.tile)) for use in foreign)
+    total = sum(_trips(use.around, costs) * _exchange(tiles.get(use.tile), costs) for use in foreign)
     for stmt, around in walk(launch.body):
         if (site := by_stmt.get(stmt)) and site.nest:
             traffic = sum(_access(access, site.nest, loops[site], target) for access in site.effects.accesses)
-            work = sum(_trips(path) for part, path in walk(stmt) if not bodies(part))
+            work = sum(_trips(path, costs) for part, path in walk(stmt) if not bodies(part))
             steps = loops[site].register_count
-            total += _trips(around) * (traffic + steps * (work + len(site.uses) * spilled * _SPILL))
+            total += _trips(around, costs) * (traffic + steps * (work + len(site.uses) * spilled * costs.spill))
         elif (combine := COMBINE.match(stmt)) is not None and combine.args[0].source in tiles:
-            total += _trips(around) * _combining(tiles[combine.args[0].source], target)
+            total += _trips(around, costs) * _combining(tiles[combine.args[0].source], target)
     return total
 
 
 def _access(access: Access, nest: Parallel, layout: Layout, target: Target) -> float:
-    if (each := _ACCESS.get(scope_of(access.buffer))) is None:
+    prices = {Scope.GLOBAL: target.costs.global_access, Scope.SHARED: target.costs.shared_access}
+    if (each := prices.get(scope_of(access.buffer))) is None:
         return 0
     moving = [digit for digit in layout.registers if mentions(indices_of(access.node), {nest.vars[digit.axis]})]
     width = 1
     if moving and moving[0].stride == 1 and pace_of(access, nest.vars[moving[0].axis]) == 1:
         width = min(moving[0].extent, max(target.vector_bytes * 8 // bits(dtype_of(access.buffer)), 1))
     is_scattered = scope_of(access.buffer) == Scope.GLOBAL and scatters(nest, layout, target)
-    return count(moving) / width * each * (_SCATTERED if is_scattered else 1)
+    return count(moving) / width * each * (target.costs.scattering if is_scattered else 1)
 
 
-def _exchange(held: Layout | None) -> float:
+def _exchange(held: Layout | None, costs: Costs) -> float:
     """A fragment goes out to shared memory, and its elements come back."""
-    return 2 * _BARRIER + 2 * _ACCESS[Scope.SHARED] * (held.register_count if held else 1)
+    return 2 * costs.barrier + 2 * costs.shared_access * (held.register_count if held else 1)
 
 
 def _combining(partial: Layout, target: Target) -> float:
-    digits = prime_digits(partial.threads)
+    costs, digits = target.costs, prime_digits(partial.threads)
     near = count(d for n, d in enumerate(digits) if not d.stride and count(digits[: n + 1]) <= target.lanes)
     far = partial.replication // near
-    through_shared = 2 * _BARRIER + partial.register_count * (far + 1) * _ACCESS[Scope.SHARED] if far > 1 else 0
-    return partial.register_count * math.log2(near) * _SHUFFLE + through_shared
+    through_shared = 2 * costs.barrier + partial.register_count * (far + 1) * costs.shared_access if far > 1 else 0
+    return partial.register_count * math.log2(near) * costs.shuffle + through_shared

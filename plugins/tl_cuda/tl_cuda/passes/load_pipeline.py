@@ -1,7 +1,9 @@
-"""A ring of slots that a producer fills and consumers drain."""
+"""The stages in shared memory that a producer fills and consumers drain, with their barriers."""
 
 from collections.abc import Sequence
 
+from tl_passes_std.common.marks import ThreadGroup
+from tl_passes_std.common.tree import Cell, allocate, counted, map_groupwise
 from tvm import tirx
 from tvm.ir import Expr, Span, TensorRegion, Var
 from tvm.tirx import ForKind, PrimFunc, Stmt
@@ -9,15 +11,19 @@ from tvm.tirx import ForKind, PrimFunc, Stmt
 from tl_core.ir import ops, thread_ops
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, buffer, cast, const, expr, region, sequence, when
+from tl_core.ir.op import Level, Op
 from tl_core.pipeline import Context
-from tl_passes_std.common import marks
-from tl_passes_std.common.marks import Team
-from tl_passes_std.common.tree import Cell, allocate, counted, map_teamwise
+
+ACQUIRE = Op("cuda.acquire", Level.TILE)
+"""(tiles...; pipeline, fenced, access): waits until the next stage is filled, and makes that the current one."""
+
+RELEASE = Op("cuda.release", Level.TILE)
+"""(tiles...; pipeline, read_by_threads, access): gives the oldest stage that is held back to the producer."""
 
 
-class Ring:
-    """Slot n % depth carries the nth load. Its barrier "full" ends a phase when the load has landed, and
-    "empty" when each consumer warp, of each block that shares the load, has given the slot back.
+class LoadPipeline:
+    """Stage n % depth carries the nth load. Its barrier "full" ends a phase when the load has landed, and
+    "empty" when each consumer warp, of each block that shares the load, has given the stage back.
     """
 
     def __init__(
@@ -31,7 +37,7 @@ class Ring:
         self.filled, self.taken, self.freed = (
             Cell(f"{name}_{role}", "uint32") for role in ("filled", "taken", "freed")
         )
-        self.slot = Cell(f"{name}_slot", "int32")
+        self.stage = Cell(f"{name}_stage", "int32")
         """The one that consumers read now."""
 
     def __repr__(self) -> str:
@@ -42,13 +48,13 @@ class Ring:
         return [allocate(barrier, self.span, arrivals=[count] * self.depth) for barrier, count in arrivals.items()]
 
     def consumer_state(self) -> list[Stmt]:
-        return [cell.declare(0, self.span) for cell in (self.taken, self.freed, self.slot)]
+        return [cell.declare(0, self.span) for cell in (self.taken, self.freed, self.stage)]
 
-    def slot_of(self, counter: Cell) -> Expr:
+    def stage_of(self, counter: Cell) -> Expr:
         return cast(tirx.Mod(counter.value, const(self.depth, "uint32")), "int32")
 
     def barrier(self, barriers: Var, counter: Cell) -> TensorRegion:
-        return region(barriers, [self.slot_of(counter)])
+        return region(barriers, [self.stage_of(counter)])
 
     def _parity(self, counter: Cell) -> Expr:
         return cast(tirx.Div(counter.value, const(self.depth, "uint32")), "int32") & 1
@@ -67,7 +73,7 @@ class Ring:
         if self.blocks == 1:
             return None
         step = sequence([self._await_free(), self._advance(self.filled)])
-        return counted("slot", self.depth, lambda _: step, ForKind.SERIAL, span=self.span, rolled=True)
+        return counted("stage", self.depth, lambda _: step, ForKind.SERIAL, span=self.span, rolled=True)
 
     def fill_by_threads(self, loads: Stmt) -> Stmt:
         full = self.barrier(self.full, self.filled)
@@ -80,7 +86,7 @@ class Ring:
 
     def acquire(self, span: Span | None) -> Stmt:
         landed = ops.BARRIER_WAIT.stmt(self.barrier(self.full, self.taken), self._parity(self.taken), span=span)
-        return sequence([landed, self.slot.set(self.slot_of(self.taken), span), self._advance(self.taken)])
+        return sequence([landed, self.stage.set(self.stage_of(self.taken), span), self._advance(self.taken)])
 
     def release(self, lane: Expr, span: Span | None) -> Stmt:
         block = [lane] if self.blocks > 1 else []
@@ -94,19 +100,19 @@ def expand(func: PrimFunc, ctx: Context) -> PrimFunc:
     if not launch.settings.get("specialized"):
         return func
 
-    def change(stmt: Stmt, team: Team) -> Stmt | None:
-        if (call := marks.ACQUIRE.match(stmt)) is not None:
-            fence = thread_ops.ENGINE_FENCE.stmt(span=stmt.span) if call.attrs["fenced"] else None
-            return sequence([call.attrs["ring"].acquire(stmt.span), fence])
-        if (call := marks.RELEASE.match(stmt)) is not None:
+    def change(stmt: Stmt, group: ThreadGroup) -> Stmt | None:
+        if (call := ACQUIRE.match(stmt)) is not None:
+            fence = thread_ops.PROXY_FENCE.stmt(span=stmt.span) if call.attrs["fenced"] else None
+            return sequence([call.attrs["pipeline"].acquire(stmt.span), fence])
+        if (call := RELEASE.match(stmt)) is not None:
             # One lane speaks for its warp, so all must be done reading, even as TMA sees it.
-            waits = (thread_ops.ENGINE_FENCE, ops.SYNC_WARP) if call.attrs["read_by_threads"] else ()
+            waits = (thread_ops.PROXY_FENCE, ops.SYNC_WARP) if call.attrs["read_by_threads"] else ()
             return sequence(
                 [
                     *(op.stmt(span=stmt.span) for op in waits),
-                    call.attrs["ring"].release(team.thread % ctx.target.lanes, stmt.span),
+                    call.attrs["pipeline"].release(group.thread % ctx.target.lanes, stmt.span),
                 ]
             )
         return None
 
-    return launch.into(func, body=map_teamwise(launch, change))
+    return launch.into(func, body=map_groupwise(launch, change))

@@ -1,7 +1,7 @@
-"""In a hand-scheduled program, a branch that picks a run of whole warps makes a team of them.
+"""In a hand-scheduled program, a branch that picks a run of whole warps makes a thread group of them.
 
-A team stands in for the block there, and holds the fragments that it uses. Where the whole block uses such a fragment,
-the team does the statement if it can, and otherwise lends the fragment through shared memory.
+A thread group stands in for the block there, and holds the fragments that it uses. Where the whole block uses such a
+fragment, the group does the statement if it can, and otherwise lends the fragment through shared memory.
 """
 
 from collections import defaultdict
@@ -19,8 +19,8 @@ from tl_core.ir.nodes import Scope, buffer, expr, rewrite, scope_of, sequence, s
 from tl_core.ir.op import Level, op_of
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
 from tl_passes_std.analysis.uniformity import Uniformity
-from tl_passes_std.common.marks import TEAM, Team, is_scope
-from tl_passes_std.common.tree import allocate, bodies, fresh, is_parallel, map_statements, rebuilt, team_around, walk
+from tl_passes_std.common.marks import THREAD_GROUP, ThreadGroup, is_scope
+from tl_passes_std.common.tree import allocate, bodies, fresh, group_around, is_parallel, map_statements, rebuilt, walk
 
 
 def is_collective(stmt: Stmt) -> bool:
@@ -32,30 +32,30 @@ def holds_collective(stmt: Stmt) -> bool:
     return any(is_collective(inner) for inner, _ in walk(stmt))
 
 
-def takers(stmt: Stmt, team: Team) -> np.ndarray | None:
+def takers(stmt: Stmt, group: ThreadGroup) -> np.ndarray | None:
     """Which threads take a branch, if their numbers alone decide it."""
     if not isinstance(stmt, tirx.IfThenElse):
         return None
     try:
-        return np.broadcast_to(evaluate(stmt.condition, {team.thread: np.arange(team.size)}), team.size).astype(bool)
+        return np.broadcast_to(evaluate(stmt.condition, {group.thread: np.arange(group.size)}), group.size).astype(bool)
     except NotEnumerable:
         return None
 
 
-def with_teams(launch: Launch, lanes: int) -> Stmt:
-    block, uniformity = Team(launch.thread, launch.threads), Uniformity(launch, lockstep=True)
+def with_groups(launch: Launch, lanes: int) -> Stmt:
+    block, uniformity = ThreadGroup(launch.thread, launch.threads), Uniformity(launch, lockstep=True)
 
     def visit(body: Stmt, among: np.ndarray) -> Stmt:
         def change(stmt: Stmt) -> Stmt | None:
             if not uniformity.diverges(stmt):
                 return None
-            teams = split(stmt, among)
-            return stmt if teams is None else teams
+            groups = split(stmt, among)
+            return stmt if groups is None else groups
 
         return map_statements(body, change)
 
     def split(stmt: Stmt, among: np.ndarray) -> Stmt | None:
-        """A branch on the thread's number, with a team in each arm that gets a run of whole warps."""
+        """A branch on the thread's number, with a thread group in each arm that gets a run of whole warps."""
         if (chosen := takers(stmt, block)) is None:
             return None
         arms = []
@@ -65,7 +65,7 @@ def with_teams(launch: Launch, lanes: int) -> Stmt:
                 arms.append(nested)
             elif is_run(members, lanes) or (size == 1 and _only_starts_copies(arm)):
                 arm = _with_group_numbers(visit(arm, members), block.thread, np.flatnonzero(members))
-                arms.append(block.subteam(first, size, arm, stmt.span))
+                arms.append(block.subgroup(first, size, arm, stmt.span))
             elif holds_collective(arm):
                 return None
             else:
@@ -99,34 +99,34 @@ def _with_group_numbers(body: Stmt, thread: Var, members: np.ndarray) -> Stmt:
     return rewrite(body, (tirx.FloorDiv, tirx.RShift), settle)
 
 
-def by_team(launch: Launch, first: int, size: int, stmt: Stmt) -> Stmt:
+def by_group(launch: Launch, first: int, size: int, stmt: Stmt) -> Stmt:
     """A statement of the block, done by a run of its threads."""
-    block = Team(launch.thread, launch.threads)
+    block = ThreadGroup(launch.thread, launch.threads)
     inside = tirx.And(block.thread >= first, block.thread < first + size)
-    return when(inside, block.subteam(first, size, fresh(stmt), stmt.span), stmt.span)
+    return when(inside, block.subgroup(first, size, fresh(stmt), stmt.span), stmt.span)
 
 
 def _with_loans(launch: Launch, body: Stmt) -> Stmt:
     holders: dict[Var, dict[tuple[int, int], bool]] = defaultdict(dict)
-    """For each fragment, the teams that use it, and whether each writes it."""
+    """For each fragment, the groups that use it, and whether each writes it."""
     for stmt, around in walk(body):
-        if (not bodies(stmt)) and (team := team_around(launch, around)).size != launch.threads:
+        if (not bodies(stmt)) and (group := group_around(launch, around)).size != launch.threads:
             for tile, mode, _ in effects_of(stmt).accesses:
                 if scope_of(tile) == Scope.FRAGMENT:
-                    run = team.first, team.size
+                    run = group.first, group.size
                     holders[tile][run] = holders[tile].get(run, False) or mode in "wua"
     loans = {tile: buffer(f"{tile.name}_lent", shape_of(tile), dtype_of(tile), Scope.SHARED) for tile in holders}
-    # Teams that all write a fragment have one each. If one only reads what another writes, it must be shared.
+    # Thread groups that all write a fragment have one each. If one only reads what another writes, it must be shared.
     passed = {tile: loans.pop(tile) for tile, writes in holders.items() if len(set(writes.values())) > 1}
     body, holders = substitute(body, passed), {tile: holders[tile] for tile in loans}
 
     def by_holders(tile: Var, stmt: Stmt) -> Stmt:
-        return sequence(by_team(launch, first, size, stmt) for first, size in holders[tile])
+        return sequence(by_group(launch, first, size, stmt) for first, size in holders[tile])
 
     def change(stmt: Stmt) -> Stmt | None:
-        if is_scope(stmt, TEAM) or ops.ANNOTATE_LAYOUT.matches(stmt):
+        if is_scope(stmt, THREAD_GROUP) or ops.ANNOTATE_LAYOUT.matches(stmt):
             return stmt
-        if any(is_scope(inner, TEAM) for inner, _ in walk(stmt)):
+        if any(is_scope(inner, THREAD_GROUP) for inner, _ in walk(stmt)):
             return None
         effects, span = effects_of(stmt), stmt.span
         used = [tile for tile in holders if tile in effects.buffers]

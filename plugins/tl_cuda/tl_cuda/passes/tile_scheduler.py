@@ -1,9 +1,12 @@
-"""Keeps blocks resident, each working through many of the program's blocks in turn."""
+"""A persistent kernel: as many blocks as fit at once, each working through many of the program's blocks."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tl_passes_std.analysis.linear import mentions
+from tl_passes_std.common.grid import Order, place_blocks, slope_of
+from tl_passes_std.common.tree import block_count, fresh
 from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.tirx import Stmt
@@ -12,15 +15,12 @@ from tl_core.backend.target import Target
 from tl_core.ir import thread_ops
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import cast, expr, loop, sequence, static
-from tl_passes_std.analysis.linear import mentions
-from tl_passes_std.common.tree import block_count, fresh
-from tl_passes_std.schedule.block_order import Order, place_blocks, slope_of
-from tl_passes_std.schedule.bulk import Transfer
+from tl_cuda.passes.tma import Transfer
 
 
 @dataclass(frozen=True, eq=False)
-class Walk:
-    """How resident blocks share out the grid. They take units of work round-robin."""
+class TileScheduler:
+    """How persistent blocks share out the grid. They take units of work round-robin."""
 
     launch: Launch
     order: Order
@@ -32,13 +32,15 @@ class Walk:
     stride: Var
 
     @staticmethod
-    def plan(launch: Launch, transfers: Sequence[Transfer], cluster_axis: int | None, target: Target) -> "Walk":
+    def plan(
+        launch: Launch, transfers: Sequence[Transfer], cluster_axis: int | None, target: Target
+    ) -> "TileScheduler":
         fold_axis = slope.axis if (slope := slope_of(launch)) else None
         blocks = static(block_count(launch.grid))
-        if fold_axis == cluster_axis or (blocks is not None and blocks <= target.processors):
+        if fold_axis == cluster_axis or (blocks is not None and blocks <= target.sms):
             fold_axis = None
         order = _order(launch, transfers, cluster_axis, target)
-        return Walk(launch, order, cluster_axis, fold_axis, Var("block", "int32"), Var("stride", "int32"))
+        return TileScheduler(launch, order, cluster_axis, fold_axis, Var("block", "int32"), Var("stride", "int32"))
 
     @property
     def cluster(self) -> int:
@@ -70,7 +72,7 @@ class Walk:
         turns = (cast(block_count(self._units), "int32") - first + self.stride - 1) // self.stride
         return fresh(loop(turn, turns, body, span=span, rolled=True, disjoint=True))
 
-    def resident(self) -> Launch:
+    def persistent_launch(self) -> Launch:
         """The launch, with the fewest blocks that need no more turns than a full device would."""
         resident = tirx.Bind(Var("resident", "int32"), thread_ops.RESIDENT_BLOCKS(dtype="int32"), self.launch.span)
         units, room = block_count(self._units), tirx.max(cast(resident.var, "int64") // self.cluster, 1)
@@ -93,5 +95,5 @@ def _order(launch: Launch, transfers: Sequence[Transfer], cluster_axis: int | No
     by_row, by_column = (bytes_ignoring(transfers, block) for block in launch.blocks[:2])
     if not (by_row and by_column):
         return Order()
-    rows = 2 ** round(math.log2(target.processors * by_column / by_row) / 2)
+    rows = 2 ** round(math.log2(target.sms * by_column / by_row) / 2)
     return Order(max(rows // (2 if cluster_axis == 1 else 1), 1))

@@ -1,12 +1,30 @@
-"""Adds a producer, which runs ahead of the program's own threads and does the loads that `Supply` picks.
+"""Adds a producer warp, which runs ahead of the program's own threads and does their loads.
 
-The producer follows the program's control flow, stripped of all but those loads and the scalar work
-that locates them. The two sides meet in a `Ring` for each bundle of tiles.
+    for k in T.Pipelined(n):         if warp is the producer:
+        T.copy(A[k], a)         =>       for k in range(n): wait(empty); tma(A[k], a[stage], full)
+        T.gemm(a, b, c)              else:
+                                         for k in range(n): acquire(a); T.gemm(a[stage], b, c); release(a)
+
+The producer follows the program's control flow, stripped of all but the loads that `ProducerLoads` picks and the scalar
+work that locates them. It is added when:
+- a pipelined loop has a gemm, and the block is one to three whole warp groups;
+- no tensors overlap;
+- the program neither synchronises its threads itself nor waits for other blocks.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tl_passes_std.analysis.linear import mentions
+from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, stages_around
+from tl_passes_std.analysis.uniformity import is_exit
+from tl_passes_std.common import marks
+from tl_passes_std.common.choices import PRODUCER, SEVERE, SHARED_MEMORY, whether
+from tl_passes_std.common.gemm_plan import runs_in_background
+from tl_passes_std.common.grid import takes_unknown_time
+from tl_passes_std.common.marks import HAND_SCHEDULING, MOST_CONSUMER_GROUPS, WARP_GROUP, ThreadGroup
+from tl_passes_std.common.stages import in_stages, layout_with_stages, with_stages
+from tl_passes_std.common.tree import allocate, block_count, bodies, fresh, header, is_parallel, map_bodies, walk
 from tvm import tirx
 from tvm.ir import Call, Expr, TensorRegion, Var
 from tvm.tirx import PrimFunc, Stmt
@@ -28,25 +46,13 @@ from tl_core.ir.nodes import (
     with_body,
 )
 from tl_core.pipeline import Context
-from tl_passes_std.analysis.linear import mentions
-from tl_passes_std.analysis.tile_loads import TileLoad, can_be_asynchronous, stages_around
-from tl_passes_std.analysis.uniformity import is_exit
-from tl_passes_std.common import marks
-from tl_passes_std.common.choices import PRODUCER, SEVERE, SHARED_MEMORY, whether
-from tl_passes_std.common.gemm_plan import runs_in_background
-from tl_passes_std.common.marks import GROUP_WARPS, HAND_SCHEDULING, MOST_CONSUMER_GROUPS, Team
-from tl_passes_std.common.slots import in_slots, layout_with_slots, with_slots
-from tl_passes_std.common.tree import allocate, block_count, bodies, fresh, header, is_parallel, map_bodies, walk
-from tl_passes_std.schedule.block_order import takes_unknown_time
-from tl_passes_std.schedule.bulk import Transfer
-from tl_passes_std.schedule.persistence import Walk, bytes_ignoring
-from tl_passes_std.schedule.ring import Ring
-from tl_passes_std.schedule.supply import Bundle, Supply
+from tl_cuda.passes.load_pipeline import ACQUIRE, RELEASE, LoadPipeline
+from tl_cuda.passes.producer_loads import LoadBatch, ProducerLoads
+from tl_cuda.passes.tile_scheduler import TileScheduler, bytes_ignoring
+from tl_cuda.passes.tma import Transfer
 
 _PRODUCER_REGISTERS = (24, 40, 40, 56)
 """By how many vectors each of its threads loads in a step."""
-
-_CLUSTER_WORTHY_STEPS = 8
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -60,7 +66,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         return func
     specializer = _Specializer(func, ctx)
     # Narrow copies are so many that their addresses would not fit in the producer's registers.
-    gathered = [load.stmt for bundle in specializer.bundles if not bundle.by_tma for load in bundle.loads]
+    gathered = [load.stmt for batch in specializer.batches if not batch.by_tma for load in batch.loads]
     if not all(can_be_asynchronous(load, specializer.tma.facts, ctx.target.vector_bytes) for load in gathered):
         ctx.note(
             loops[0].span, "loop", f"no producer warp: a tile's rows do not start on {ctx.target.vector_bytes} bytes"
@@ -68,19 +74,19 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         return func
 
     # Its tiles share memory with nothing, so doing without it may free all of them.
-    uses = {PRODUCER: 1, SHARED_MEMORY: sum(bundle.bytes for bundle in specializer.bundles)}
+    uses = {PRODUCER: 1, SHARED_MEMORY: sum(batch.bytes for batch in specializer.batches)}
     gain = "the consumers would spend time and registers on loads"
-    if not specializer.supply.fit() or not whether(ctx, "producer", launch.span, gain, worth=SEVERE / 2, uses=uses):
+    if not specializer.loads.fit() or not whether(ctx, "producer", launch.span, gain, worth=SEVERE / 2, uses=uses):
         return func
     specializer.choose_persistence()
-    # A lone group of consumers is better off sharing the processor with a second block.
+    # A lone group of consumers is better off sharing the SM with a second block.
     may_share = specializer.crowded and launch.threads == specializer.group
-    specializer.supply.choose_depths(may_share, looks_ahead=specializer.crowded and specializer.persistent)
+    specializer.loads.choose_depths(may_share, looks_ahead=specializer.crowded and specializer.persistent)
     return specializer.build()
 
 
 def _obstacle(launch: Launch, ctx: Context) -> str | None:
-    group, used = GROUP_WARPS * ctx.target.lanes, effects_of(launch.body).ops
+    group, used = WARP_GROUP * ctx.target.lanes, effects_of(launch.body).ops
     if launch.threads % group or launch.threads > MOST_CONSUMER_GROUPS * group:
         return f"the block is not 1 to {MOST_CONSUMER_GROUPS} groups of {group} threads"
     if ctx.variant.overlapping:
@@ -96,18 +102,18 @@ def _obstacle(launch: Launch, ctx: Context) -> str | None:
 class _Specializer:
     def __init__(self, func: PrimFunc, ctx: Context) -> None:
         self.func, self.ctx, self.launch = func, ctx, Launch.of(func)
-        self.supply = supply = Supply(func, ctx)
-        self.tma, self.knowledge, self.bundles, self.transfers = (
-            supply.tma,
-            supply.knowledge,
-            supply.bundles,
-            supply.transfers,
+        self.loads = loads = ProducerLoads(func, ctx)
+        self.tma, self.knowledge, self.batches, self.transfers = (
+            loads.tma,
+            loads.knowledge,
+            loads.batches,
+            loads.transfers,
         )
-        self.group = GROUP_WARPS * ctx.target.lanes
-        self.gathered = sum(bundle.bytes for bundle in self.bundles if not bundle.by_tma)
+        self.group = WARP_GROUP * ctx.target.lanes
+        self.gathered = sum(batch.bytes for batch in self.batches if not batch.by_tma)
         """Bytes that the producer's threads load themselves in one step."""
         count = static(block_count(self.launch.grid))
-        self.crowded = count is None or count > ctx.target.processors
+        self.crowded = count is None or count > ctx.target.sms
 
     def choose_persistence(self) -> None:
         # A block that reads what others publish might wait for one that has yet to be started.
@@ -121,7 +127,7 @@ class _Specializer:
         """The grid axis whose neighbours take the same path through the kernel, and have most loads in common."""
         if not (self.ctx.options["tl.clusters"] and self.ctx.target.max_cluster > 1):
             return None
-        steering = [header(outer) for b in self.bundles for load in b.loads for outer in load.around]
+        steering = [header(outer) for b in self.batches for load in b.loads for outer in load.around]
         steps = max(self.tma.facts.bounds(steer)[1] for steer in steering if steer.ty.dtype != "bool")  # type: ignore[union-attr]
         named = [s for s in find(self.launch.body, (tirx.Bind, tirx.BufferStore)) if not self.knowledge.varies(s)]
         # The branch around a jump steers the flag that stands for it.
@@ -135,7 +141,8 @@ class _Specializer:
         best = max(shared, key=shared.__getitem__, default=None)
         if best is None or not shared[best]:
             return None
-        doubt = "the loop is too short to repay their barriers" if steps < _CLUSTER_WORTHY_STEPS else None
+        is_short = steps < self.ctx.target.costs.cluster_steps
+        doubt = "the loop is too short to repay their barriers" if is_short else None
         if not (self.crowded or any(map(self.tma.straddles_lines, streamed))):
             doubt = "a single wave waits on memory, and not on the cache"
         gain = "neighbours would load the same tiles"
@@ -143,49 +150,58 @@ class _Specializer:
 
     def build(self) -> PrimFunc:
         launch, target, span = self.launch, self.ctx.target, self.launch.span
-        streamed = [self.transfers[load.stmt] for b in self.bundles if b.pipelined and b.by_tma for load in b.loads]
-        self.walk = Walk.plan(launch, streamed, self._cluster_axis(streamed), target) if self.persistent else None
-        self.rings = {bundle: self._ring(bundle) for bundle in self.bundles}
-        self.slotted = {tile: with_slots(tile, bundle.depth) for bundle in self.bundles for tile in bundle.tiles}
-        self.due: dict[Stmt, list[tuple[Bundle, TileLoad]]] = defaultdict(list)
-        self.done: dict[Stmt, list[tuple[Bundle, TileLoad]]] = defaultdict(list)
-        for bundle in self.bundles:
-            for load in bundle.loads if len(bundle.tiles) == 1 else bundle.loads[:1]:
-                self.due[self.supply.needed_at(load)].append((bundle, load))
-                self.done[load.readers[-1]].append((bundle, load))
+        streamed = [self.transfers[load.stmt] for b in self.batches if b.pipelined and b.by_tma for load in b.loads]
+        self.scheduler = (
+            TileScheduler.plan(launch, streamed, self._cluster_axis(streamed), target) if self.persistent else None
+        )
+        self.pipelines = {batch: self._pipeline(batch) for batch in self.batches}
+        self.staged = {tile: with_stages(tile, batch.depth) for batch in self.batches for tile in batch.tiles}
+        self.due: dict[Stmt, list[tuple[LoadBatch, TileLoad]]] = defaultdict(list)
+        self.done: dict[Stmt, list[tuple[LoadBatch, TileLoad]]] = defaultdict(list)
+        for batch in self.batches:
+            for load in batch.loads if len(batch.tiles) == 1 else batch.loads[:1]:
+                self.due[self.loads.needed_at(load)].append((batch, load))
+                self.done[load.readers[-1]].append((batch, load))
 
-        rings = self.rings.values()
-        current = {tile: (self.slotted[tile], ring.slot.value) for b, ring in self.rings.items() for tile in b.tiles}
-        around = self.walk.around if self.walk else fresh
-        consumer = around(in_slots(self._consume(launch.body), current))
-        consumer = sequence([*(state for ring in rings for state in ring.consumer_state()), consumer])
+        pipelines = self.pipelines.values()
+        current = {
+            tile: (self.staged[tile], pipeline.stage.value)
+            for b, pipeline in self.pipelines.items()
+            for tile in b.tiles
+        }
+        around = self.scheduler.around if self.scheduler else fresh
+        consumer = around(in_stages(self._consume(launch.body), current))
+        consumer = sequence([*(state for pipeline in pipelines for state in pipeline.consumer_state()), consumer])
         loads = around(self._produce(launch.body))
         prefetches = sequence(thread_ops.TENSOR_MAP_PREFETCH.stmt(bind.var, span=span) for bind in self.tma.maps)
-        counters, drains = (ring.filled.declare(0, span) for ring in rings), sequence(ring.drain() for ring in rings)
+        counters, drains = (
+            (pipeline.filled.declare(0, span) for pipeline in pipelines),
+            sequence(pipeline.drain() for pipeline in pipelines),
+        )
         producer = sequence([self._alone(prefetches), *counters, loads, self._alone(drains)])
 
-        extra, registers, trades = _register_plan(launch.threads, self.gathered, target)
-        block, size = Team(launch.thread, launch.threads + extra), launch.threads
+        extra, registers, setmaxnreg = _register_plan(launch.threads, self.gathered, target)
+        block, size = ThreadGroup(launch.thread, launch.threads + extra), launch.threads
         producer = producer if self.gathered else when(tirx.EQ(launch.thread, expr(size)), producer, span)
         warp = tirx.Bind(Var("warp", "int32"), thread_ops.UNIFORM(launch.thread // target.lanes, dtype="int32"), span)
         roles = tirx.IfThenElse(
             warp.var >= size // target.lanes,
-            block.subteam(size, extra, sequence([*trades[:1], producer]), span),
-            block.subteam(0, size, sequence([*trades[1:], consumer]), span),
+            block.subgroup(size, extra, sequence([*setmaxnreg[:1], producer]), span),
+            block.subgroup(0, size, sequence([*setmaxnreg[1:], consumer]), span),
             span,
         )
         layouts = self.tma.layouts | {transfer.tile.source: transfer.layout for transfer in self.transfers.values()}
         storage = [
             allocate(
-                self.slotted[tile],
+                self.staged[tile],
                 span,
-                **({"layout": layout_with_slots(layouts[tile], bundle.depth)} if tile in layouts else {}),
+                **({"layout": layout_with_stages(layouts[tile], batch.depth)} if tile in layouts else {}),
             )
-            for bundle in self.bundles
-            for tile in bundle.tiles
+            for batch in self.batches
+            for tile in batch.tiles
         ]
-        body = sequence([*storage, *(stmt for ring in rings for stmt in ring.allocations()), warp, roles])
-        launch = self.walk.resident() if self.walk else launch
+        body = sequence([*storage, *(stmt for pipeline in pipelines for stmt in pipeline.allocations()), warp, roles])
+        launch = self.scheduler.persistent_launch() if self.scheduler else launch
         settings = {**launch.settings, "specialized": True, "registers": registers, "min_blocks": 1}
         self._report()
         return launch.into(
@@ -199,55 +215,53 @@ class _Specializer:
 
     def _report(self) -> None:
         traits = ["a producer warp does the loads"]
-        if self.walk:
-            traits.append("blocks stay resident")
-            traits += ["clusters of two share loads"] * (self.walk.cluster > 1)
-            traits += ["long blocks are paired with short ones"] * (self.walk.fold_axis is not None)
+        if self.scheduler:
+            traits.append("the kernel is persistent")
+            traits += ["clusters of two share loads"] * (self.scheduler.cluster > 1)
+            traits += ["long blocks are paired with short ones"] * (self.scheduler.fold_axis is not None)
         self.ctx.note(self.launch.span, "launch", "; ".join(traits))
-        for bundle in self.bundles:
-            for load in bundle.loads:
-                mover = self.tma.name if bundle.by_tma else "the producer's threads"
-                how = f"by {mover} through a ring of {bundle.depth} slots"
+        for batch in self.batches:
+            for load in batch.loads:
+                mover = self.tma.name if batch.by_tma else "the producer's threads"
+                how = f"by {mover} in {batch.depth} stages"
                 self.ctx.note(load.stmt.span, "copy", how + (", multicast" if self._multicast(load) else ""))
 
     def _multicast(self, load: TileLoad) -> Transfer | None:
         """The load in two halves, if both blocks of a cluster want it."""
-        if self.walk is None or self.walk.cluster_axis is None or not stages_around(load.around):
+        if self.scheduler is None or self.scheduler.cluster_axis is None or not stages_around(load.around):
             return None
         if (transfer := self.transfers.get(load.stmt)) is None:
             return None
-        common = bytes_ignoring([transfer], self.launch.blocks[self.walk.cluster_axis])
+        common = bytes_ignoring([transfer], self.launch.blocks[self.scheduler.cluster_axis])
         return self.tma.halved(transfer) if common else None
 
-    def _ring(self, bundle: Bundle) -> Ring:
-        blocks = 2 if any(map(self._multicast, bundle.loads)) else 1
-        fillers, warps = 1 if bundle.by_tma else self.group, self.launch.threads // self.ctx.target.lanes
-        return Ring(bundle.tiles, bundle.depth, fillers, blocks, warps, bundle.loads[0].stmt.span)
+    def _pipeline(self, batch: LoadBatch) -> LoadPipeline:
+        blocks = 2 if any(map(self._multicast, batch.loads)) else 1
+        fillers, warps = 1 if batch.by_tma else self.group, self.launch.threads // self.ctx.target.lanes
+        return LoadPipeline(batch.tiles, batch.depth, fillers, blocks, warps, batch.loads[0].stmt.span)
 
     def _consume(self, body: Stmt) -> Stmt:
         out = []
         for stmt in statements(body):
-            for bundle, load in self.due.get(stmt, ()):
+            for batch, load in self.due.get(stmt, ()):
                 # A gemm that reads shared tiles itself does not see ordinary writes without a fence.
-                fenced = not bundle.by_tma and any(tile in self.tma.layouts for tile in bundle.tiles)
-                attrs = {"ring": self.rings[bundle], "fenced": fenced, "access": "w" * len(bundle.tiles)}
-                out.append(marks.ACQUIRE.stmt(*map(whole, bundle.tiles), span=load.stmt.span, **attrs))
-            if stmt not in self.supply.taken and not (
-                isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in self.slotted
-            ):
+                fenced = not batch.by_tma and any(tile in self.tma.layouts for tile in batch.tiles)
+                attrs = {"pipeline": self.pipelines[batch], "fenced": fenced, "access": "w" * len(batch.tiles)}
+                out.append(ACQUIRE.stmt(*map(whole, batch.tiles), span=load.stmt.span, **attrs))
+            if stmt not in self.loads.taken and not (isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in self.staged):
                 out.append(stmt if is_parallel(stmt) else _rolled(map_bodies(stmt, self._consume)))
-            for bundle, load in self.done.get(stmt, ()):
-                plain = any(_read_by_threads(each) for each in bundle.loads)
-                attrs = {"ring": self.rings[bundle], "read_by_threads": plain, "access": "r" * len(bundle.tiles)}
-                out.append(marks.RELEASE.stmt(*map(whole, bundle.tiles), span=load.stmt.span, **attrs))
+            for batch, load in self.done.get(stmt, ()):
+                plain = any(_read_by_threads(each) for each in batch.loads)
+                attrs = {"pipeline": self.pipelines[batch], "read_by_threads": plain, "access": "r" * len(batch.tiles)}
+                out.append(RELEASE.stmt(*map(whole, batch.tiles), span=load.stmt.span, **attrs))
         return sequence(out)
 
     def _produce(self, body: Stmt) -> Stmt:
         out = []
         for stmt in statements(body):
-            for bundle, load in self.due.get(stmt, ()):
-                loads = [load] if len(bundle.tiles) == 1 else bundle.loads
-                out.append(self._fill(bundle, loads))
+            for batch, load in self.due.get(stmt, ()):
+                loads = [load] if len(batch.tiles) == 1 else batch.loads
+                out.append(self._fill(batch, loads))
             if is_exit(stmt) or self._is_known(stmt):
                 out.append(stmt)
             elif bodies(stmt) and not self.knowledge.diverges(stmt):
@@ -256,14 +270,14 @@ class _Specializer:
                     out.append(stripped)
         return sequence(out)
 
-    def _fill(self, bundle: Bundle, loads: list[TileLoad]) -> Stmt:
-        ring = self.rings[bundle]
-        places = {tile: (self.slotted[tile], ring.slot_of(ring.filled)) for tile in bundle.tiles}
-        if not bundle.by_tma:
-            copies = in_slots(sequence(load.stmt for load in loads), places)
-            return ring.fill_by_threads(marks.scope(marks.ASYNC, copies, ring.span))
-        moves = in_slots(sequence(self._start(load, ring) for load in loads), places)
-        return self._alone(ring.fill_by_tma(bundle.bytes, moves))
+    def _fill(self, batch: LoadBatch, loads: list[TileLoad]) -> Stmt:
+        pipeline = self.pipelines[batch]
+        places = {tile: (self.staged[tile], pipeline.stage_of(pipeline.filled)) for tile in batch.tiles}
+        if not batch.by_tma:
+            copies = in_stages(sequence(load.stmt for load in loads), places)
+            return pipeline.fill_by_threads(marks.scope(marks.ASYNC, copies, pipeline.span))
+        moves = in_stages(sequence(self._start(load, pipeline) for load in loads), places)
+        return self._alone(pipeline.fill_by_tma(batch.bytes, moves))
 
     def _is_known(self, stmt: Stmt) -> bool:
         """Whether the producer can repeat this piece of the program's scalar work."""
@@ -272,14 +286,14 @@ class _Specializer:
         own = isinstance(stmt, tirx.AllocBuffer | tirx.BufferStore) and scope_of(stmt.buffer) == Scope.LOCAL
         return own and stmt.buffer not in self.knowledge.varying
 
-    def _start(self, load: TileLoad, ring: Ring) -> Stmt:
+    def _start(self, load: TileLoad, pipeline: LoadPipeline) -> Stmt:
         halves, span = self._multicast(load), load.stmt.span
 
         def move(first: TensorRegion, *place: Expr) -> Stmt:
-            barrier = ring.barrier(ring.full, ring.filled)
+            barrier = pipeline.barrier(pipeline.full, pipeline.filled)
             return thread_ops.BULK_LOAD.stmt(first, barrier, *place, span=span, multicast=0b11 if halves else 0)
 
-        share = (self.walk.rank, 2) if halves and self.walk else (0, 1)
+        share = (self.scheduler.rank, 2) if halves and self.scheduler else (0, 1)
         return self.tma.each_box(halves or self.transfers[load.stmt], move, span, share)
 
 
@@ -297,16 +311,17 @@ def _rolled(stmt: Stmt) -> Stmt:
 
 
 def _register_plan(threads: int, gathered: int, target: Target) -> tuple[int, int, list[Stmt]]:
-    """The producer's threads, a consumer's registers, and the trades that producer and consumers make to get there."""
-    extra = GROUP_WARPS * target.lanes
+    """The producer's threads, a consumer's registers, and the `setmaxnreg` of the producer and of the consumers."""
+    extra = WARP_GROUP * target.lanes
     if (groups := threads // extra) == 1 or not target.has(ops.SET_REGISTERS):
         extra = extra if gathered else target.lanes
         return extra, min(target.thread_registers, target.registers // (threads + extra)), []
     vectors = -(-gathered // (extra * target.vector_bytes))
-    pool = target.registers // (threads + extra) // 8 * 8 * (groups + 1)
-    each = (pool - _PRODUCER_REGISTERS[min(vectors, len(_PRODUCER_REGISTERS) - 1)]) // groups // 8 * 8
-    trades = [
+    pool = target.registers_each(threads + extra) * (groups + 1)
+    each = (pool - _PRODUCER_REGISTERS[min(vectors, len(_PRODUCER_REGISTERS) - 1)]) // groups
+    each -= each % target.register_granule
+    setmaxnreg = [
         ops.SET_REGISTERS.stmt(count=pool - each * groups, grow=False),
         ops.SET_REGISTERS.stmt(count=each, grow=True),
     ]
-    return extra, each, trades
+    return extra, each, setmaxnreg

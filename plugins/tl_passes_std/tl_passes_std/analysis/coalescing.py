@@ -1,0 +1,42 @@
+"""How the steps of a parallel loop walk through memory."""
+
+from tvm.ir import Var
+
+from tl_core.backend.target import Target
+from tl_core.ir.dtypes import bits, dtype_of
+from tl_core.ir.effects import Access, effects_of
+from tl_core.ir.layouts import Layout, count
+from tl_core.ir.nodes import Scope, expr, scope_of
+from tl_passes_std.analysis.linear import Linear, mentions
+from tl_passes_std.analysis.tables import prime_digits
+from tl_passes_std.common.elementwise import indices_of
+from tl_passes_std.common.tree import Parallel
+
+
+def pace_of(access: Access, var: Var) -> int | None:
+    """How far along a row the next value of `var` leads, if that is near."""
+    *rows, column = indices_of(access.node) or [expr(0)]
+    near = (1, 2, 4) if scope_of(access.buffer) == Scope.GLOBAL and access.mode != "a" else (1,)
+    pace = Linear.of(column).slope(var)
+    return pace if pace in near and not mentions(rows, {var}) else None
+
+
+def scatters(nest: Parallel, layout: Layout, target: Target) -> bool:
+    """Whether a warp's access to a tensor's rows would use only small parts of the sectors that it touches."""
+    digits = prime_digits(layout.threads)
+    lanes = [digit for position, digit in enumerate(digits) if count(digits[:position]) < target.lanes]
+    for access in effects_of(nest.body).accesses:
+        for axis, var in enumerate(nest.vars):
+            size = bits(dtype_of(access.buffer)) // 8
+            if (
+                scope_of(access.buffer) != Scope.GLOBAL
+                or pace_of(access, var) != 1
+                or nest.extents[axis] * size < 2 * target.sector_bytes
+            ):
+                continue
+            run = 1
+            for digit in sorted([*layout.registers[:1], *lanes], key=lambda digit: digit.stride):
+                run *= digit.extent if (digit.axis, digit.stride) == (axis, run) else 1
+            if layout.registers and layout.registers[0].axis != axis and run * size < target.sector_bytes:
+                return True
+    return False

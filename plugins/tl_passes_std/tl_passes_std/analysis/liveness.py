@@ -1,0 +1,54 @@
+"""When tiles are alive."""
+
+import math
+from collections.abc import Collection
+
+from tvm import tirx
+from tvm.ir import Call, Var
+from tvm.tirx import Stmt
+
+from tl_core.ir.nodes import Scope, find, statements, variables
+from tl_core.ir.thread_ops import BULK_LOAD
+from tl_passes_std.common.marks import STEPS, THREAD_GROUP, is_scope
+from tl_passes_std.common.tree import allocations, bodies, header
+
+
+def lifetimes(body: Stmt, tiles: Collection[Var]) -> dict[Var, tuple[float, float]]:
+    """From first use to last, counted in statements. Unused tiles are left out."""
+    lives: dict[Var, tuple[float, float]] = {}
+    clock = 0
+
+    def extend(tile: Var, start: float, end: float) -> None:
+        known = lives.get(tile, (start, end))
+        lives[tile] = min(known[0], start), max(known[1], end)
+
+    def visit(block: Stmt) -> list[Var]:
+        """Gives the tiles that `block` uses but does not allocate."""
+        nonlocal clock
+        used: dict[Var, None] = {}
+        for stmt in statements(block):
+            clock = start = clock + 1
+            if isinstance(stmt, tirx.AllocBuffer):
+                continue
+            leaf = not bodies(stmt) or is_scope(stmt, STEPS)
+            mentioned = variables(stmt if leaf else header(stmt))
+            own = [tile for tile in tiles if tile in mentioned]
+            inner = [] if leaf else [tile for part in bodies(stmt) for tile in visit(part)]
+            for tile in own + inner * isinstance(stmt, tirx.For | tirx.While):
+                extend(tile, start, clock)
+            # Thread groups run side by side, so the order of their statements says nothing.
+            for tile in [tile for tile in lives if lives[tile][1] >= start] if is_scope(stmt, THREAD_GROUP) else []:
+                if tile in inner or len(groups) > 1:
+                    extend(tile, 0, math.inf)
+            used |= dict.fromkeys(own + inner)
+        allocated = {stmt.buffer for stmt in statements(block) if isinstance(stmt, tirx.AllocBuffer)}
+        return [tile for tile in used if tile not in allocated]
+
+    groups = [
+        stmt for stmt in find(body, tirx.AttrStmt) if is_scope(stmt, THREAD_GROUP) and allocations(stmt, Scope.SHARED)
+    ]
+    visit(body)
+    # Nothing says when TMA's writes land, so their tiles are always alive.
+    for load in filter(BULK_LOAD.matches, find(body, Call)):
+        extend(load.args[0].source, 0, math.inf)
+    return lives
