@@ -1,6 +1,7 @@
 """The compiler's choices: recorded, replayed, varied, and taken back."""
 
 import json
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -8,11 +9,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tl_core
+import tl_core.language as T
 from benchmarks import programs
 from tests.fuzz.checking import check, has_barriers
 from tests.fuzz.programs import generate
 from tl_core import hookimpl, plugins
-from tl_core.pipeline import Alternative, Pass, Phase
+from tl_core.pipeline import Alternative, Pass, Phase, lower
+from tl_core.pipeline.choices import recorded
+from tl_core.runtime.kernel import recipe_for
 from tl_core.testing import run
 
 HOPPER = "sim:sm_90"
@@ -94,3 +98,38 @@ def test_random_schedules_agree_with_the_interpreter(target):
         text = generate(Random(f"{target} {number}"), barriers=has_barriers(target)) + f"schedule_seed = {number}\n"
         (outcome,) = check(text, [target])
         assert not outcome.problem, f"{outcome.problem}\n{text}"
+
+
+@T.prim_func
+def running_sums(X: T.Tensor((4, 4096), "int32"), Y: T.Tensor((4, 4096), "int32"), Total: T.Tensor((1,), "int32")):
+    with T.Kernel(1, threads=128):
+        x = T.alloc_fragment((4096,), "int32")
+        for row in T.Pipelined(4, num_stages=2):
+            T.copy(X[row, :], x)
+            for i in T.Parallel(4096):
+                T.atomic_add(Total[0], x[i])
+            T.cumsum(x)
+            T.copy(x, Y[row, :])
+
+
+def test_prefetches_scans_atomics_and_loads_are_choices_that_keep_the_values():
+    kernel = tl_core.compile(running_sums, target=HOPPER)
+    sites = {"prefetch/x", "expand-tile-ops/scan run", "atomic-reduce/combine Total", "lower-tiles/bytes in flight"}
+    x, varied = np.random.default_rng(0).integers(-9, 9, (4, 4096), "int32"), set()
+    for schedule in kernel.alternatives():
+        changed = {site for site, _ in schedule["running_sums"].items() - kernel.schedule["running_sums"].items()}
+        if changed & sites - varied:
+            varied |= changed
+            other = tl_core.compile(running_sums, target=HOPPER, schedule=schedule)
+            run(other, x, y := np.zeros_like(x), total := np.zeros(1, "int32"))
+            assert_array_equal(y, x.cumsum(1))
+            assert total == x.sum()
+    assert varied >= sites
+
+
+def test_a_default_follows_the_costs_of_the_target():
+    recipe = recipe_for(running_sums, target="cuda:sm_90")
+    usual = recipe.backend.target
+    for target, prefetched in [(usual, True), (replace(usual, costs=replace(usual.costs, prefetched_bytes=64)), False)]:
+        choices = lower(running_sums, target, recipe.rules.usual).choices
+        assert recorded(choices)["running_sums"]["prefetch/x"] is prefetched

@@ -6,6 +6,7 @@ from importlib.metadata import files
 
 import numpy as np
 import pytest
+from tl_cuda import cuda_ops
 from tl_passes_std.thread import lower_atomics
 from tvm import ir, tirx
 
@@ -66,27 +67,23 @@ def test_every_op_and_record_of_a_target_compiles(thread_code, machine_code, tar
     place, value, holds = nodes.region(x, [code.thread * 4], [4]), nodes.load(x, [0]), nodes.load(x, [1]) > 0
     calls = [
         *(op() for op in (ops.SYNC_THREADS, ops.SYNC_WARP, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER)),
-        *(op() for op in (thread_ops.ASYNC_COMMIT, thread_ops.BARRIER_PUBLISH, thread_ops.PROXY_FENCE)),
-        *(op() for op in (thread_ops.BULK_COMMIT, thread_ops.MMA_BEGIN, thread_ops.MMA_COMMIT)),
+        *(op() for op in (thread_ops.ASYNC_COMMIT, thread_ops.BARRIER_PUBLISH, cuda_ops.PROXY_FENCE)),
+        *(op() for op in (cuda_ops.BULK_COMMIT, thread_ops.MMA_BEGIN, thread_ops.MMA_COMMIT)),
         *(op(pending=1) for op in (thread_ops.ASYNC_WAIT, thread_ops.MMA_WAIT)),
         *(op(1, 64) for op in (ops.NAMED_SYNC, ops.NAMED_ARRIVE)),
         *(op(barrier, 1) for op in (thread_ops.BARRIER_INIT, ops.BARRIER_WAIT, ops.BARRIER_WAIT)),
         *[ops.BARRIER_ARRIVE(barrier, 1)] * (facts.max_cluster > 1),
-        *(thread_ops.BARRIER_EXPECT(barrier, 64, arrive=arrive) for arrive in (False, True)),
-        *(thread_ops.BULK_WAIT(pending=0, reads_only=reads) for reads in (False, True)),
-        *(thread_ops.BULK_LOAD(tile, barrier, handle, *range(n), multicast=m) for n in range(1, 6) for m in (0, 3)),
-        *(
-            thread_ops.BULK_STORE(tile, handle, *range(n), op=op)
-            for n in (1, 5)
-            for op in ("store", "add", "max", "min")
-        ),
+        *(cuda_ops.BARRIER_EXPECT(barrier, 64, arrive=arrive) for arrive in (False, True)),
+        *(cuda_ops.BULK_WAIT(pending=0, reads_only=reads) for reads in (False, True)),
+        *(cuda_ops.BULK_LOAD(tile, barrier, handle, *range(n), multicast=m) for n in range(1, 6) for m in (0, 3)),
+        *(cuda_ops.BULK_STORE(tile, handle, *range(n), op=op) for n in (1, 5) for op in ("store", "add", "max", "min")),
         *(thread_ops.ASYNC_COPY(nodes.region(tile.source, [0], [n]), place, holds) for n in (1, 2, 4)),
         *(ops.SHUFFLE(value, 1, dtype="float32", mode=mode, width=8) for mode in ("index", "xor", "up", "down")),
         *(ops.VOTE(holds, dtype="bool", mode=mode, width=8) for mode in ("any", "all", "ballot")),
         ops.BARRIER_ARRIVE(barrier),
-        thread_ops.ASYNC_HOLD(barrier),
+        cuda_ops.ASYNC_HOLD(barrier),
         ops.ASSERT(holds, message="100% sure"),
-        thread_ops.TENSOR_MAP_PREFETCH(handle),
+        cuda_ops.TENSOR_MAP_PREFETCH(handle),
         thread_ops.SYNC_ANY(holds, dtype="bool"),
         thread_ops.UNIFORM(code.thread, dtype="int32"),
         thread_ops.PIN(nodes.region(sums, [0])),

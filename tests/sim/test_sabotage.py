@@ -4,6 +4,7 @@ import linecache
 
 import numpy as np
 import pytest
+from tl_cuda import cuda_ops
 from tl_sim import SimulationError
 from tvm import tirx
 from tvm.ir import Call
@@ -64,8 +65,8 @@ def test_dropping_the_barrier_pass_is_caught(target):
         ("sim:sm_80", thread_ops.ASYNC_WAIT, "does not wait for a cp.async"),
         ("sim:sm_90", ops.BARRIER_WAIT, "race|uninitialised|missing wait"),
         ("sim:sm_90", thread_ops.MMA_WAIT, "does not wait for a wgmma"),
-        ("sim:sm_90", thread_ops.BULK_WAIT, "TMA store"),
-        ("sim:sm_90", thread_ops.PROXY_FENCE, "no proxy fence"),
+        ("sim:sm_90", cuda_ops.BULK_WAIT, "TMA store"),
+        ("sim:sm_90", cuda_ops.PROXY_FENCE, "no proxy fence"),
     ],
     ids=lambda value: getattr(value, "name", None),
 )
@@ -100,7 +101,7 @@ def test_freeing_a_slot_before_ordinary_reads_are_fenced_is_caught():
     class Saboteur:
         @hookimpl
         def tl_passes(self):
-            drop = without(thread_ops.PROXY_FENCE)
+            drop = without(cuda_ops.PROXY_FENCE)
             return [Pass("zz-sabotage", Phase.THREAD, lambda func, ctx: drop(func), after=("hoist-broadcast",))]
 
     program = more_programs.gemm(64, 64, 256, "float64", "float64", tile=(64, 64, 16), threads=128)

@@ -82,7 +82,7 @@ class PanelFormat(Instruction):
 
 @dataclass(frozen=True)
 class BulkCopy(Instruction):
-    """TMA, which moves boxes between global and shared memory: `BULK_LOAD` and `BULK_STORE`."""
+    """TMA, which moves boxes between global and shared memory."""
 
     max_rank: int
     max_box: int

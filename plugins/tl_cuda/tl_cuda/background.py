@@ -8,6 +8,7 @@ from tl_core.ir import ops, thread_ops
 from tl_core.ir.dtypes import dtype_of, itemsize
 from tl_core.ir.nodes import extents_of
 from tl_core.ir.op import attrs_of
+from tl_cuda import cuda_ops
 from tl_cuda.ptx import SHARED_ADDRESS, asm, holes, identity, operand, shared
 from tl_cuda.synchronization import Table
 
@@ -106,21 +107,21 @@ def spellings(hopper: bool) -> Table:
         thread_ops.ASYNC_COPY: _async_copy,
         thread_ops.ASYNC_COMMIT: _plain("async_commit", "cp.async.commit_group;"),
         thread_ops.ASYNC_WAIT: _async_wait,
-        thread_ops.ASYNC_HOLD: _ASYNC_HOLD,
+        cuda_ops.ASYNC_HOLD: _ASYNC_HOLD,
         thread_ops.PIN: _pin,
     }
     if not hopper:
         return table
     prefetch = asm("prefetch.tensormap [%0];", operand("l", "map"))
     return table | {
-        thread_ops.PROXY_FENCE: _plain("proxy_fence", "fence.proxy.async.shared::cta;"),
-        thread_ops.TENSOR_MAP_PREFETCH: Helper.function(
+        cuda_ops.PROXY_FENCE: _plain("proxy_fence", "fence.proxy.async.shared::cta;"),
+        cuda_ops.TENSOR_MAP_PREFETCH: Helper.function(
             "tl_prefetch_map", "void", "const void* map", prefetch, "nothing"
         ),
-        thread_ops.BULK_LOAD: _bulk_load,
-        thread_ops.BULK_STORE: _bulk_store,
-        thread_ops.BULK_COMMIT: _plain("bulk_commit", "cp.async.bulk.commit_group;"),
-        thread_ops.BULK_WAIT: _bulk_wait,
+        cuda_ops.BULK_LOAD: _bulk_load,
+        cuda_ops.BULK_STORE: _bulk_store,
+        cuda_ops.BULK_COMMIT: _plain("bulk_commit", "cp.async.bulk.commit_group;"),
+        cuda_ops.BULK_WAIT: _bulk_wait,
         thread_ops.MMA_BEGIN: _plain("mma_begin", "wgmma.fence.sync.aligned;"),
         thread_ops.MMA_COMMIT: _plain("mma_commit", "wgmma.commit_group.sync.aligned;"),
         thread_ops.MMA_WAIT: _mma_wait,

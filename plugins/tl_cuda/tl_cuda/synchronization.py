@@ -9,6 +9,7 @@ from tl_core.backend.helper import Helper
 from tl_core.backend.printer.signatures import modelled, shuffle_helper, vote_helper
 from tl_core.ir import ops, thread_ops
 from tl_core.ir.op import Op
+from tl_cuda import cuda_ops
 from tl_cuda.ptx import SHARED_ADDRESS, asm, operand, shared
 
 Table = dict[Op, Helper | Callable[[Call], Helper]]
@@ -102,7 +103,7 @@ def spellings(hopper: bool) -> Table:
     if hopper:
         meet = asm("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
         table |= {
-            thread_ops.BARRIER_EXPECT: _expect,
+            cuda_ops.BARRIER_EXPECT: _expect,
             thread_ops.SYNC_CLUSTER: modelled("sync_cluster", "void", "", meet),
         }
     return table

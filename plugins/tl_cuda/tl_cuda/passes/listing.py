@@ -3,7 +3,15 @@
 from functools import partial
 
 from tl_core.pipeline import Pass, Phase
-from tl_cuda.passes import carried, load_pipeline, overlap_gemms, specialize_warps, stage_accumulators, tma_copies
+from tl_cuda.passes import (
+    carried,
+    load_pipeline,
+    overlap_gemms,
+    proxy_fences,
+    specialize_warps,
+    stage_accumulators,
+    tma_copies,
+)
 
 _tile_pass = partial(Pass, phase=Phase.TILE, optional=True, late=True)
 
@@ -14,6 +22,15 @@ HOPPER = [
     _tile_pass("overlap-gemms", run=overlap_gemms.run, after=("bulk-copies",)),
     _tile_pass(
         "expand-rings", run=load_pipeline.expand, after=("overlap-gemms",), before=("expand-tile-ops",), optional=False
+    ),
+    Pass("check-ping-pong", Phase.THREAD, overlap_gemms.check_turns, after=("place-barriers",), late=True),
+    Pass(
+        "place-proxy-fences",
+        Phase.THREAD,
+        proxy_fences.run,
+        after=("check-ping-pong",),
+        before=("guard-bounds",),
+        late=True,
     ),
 ]
 """They are listed for every target, so that a program or a plugin that names one works on all."""

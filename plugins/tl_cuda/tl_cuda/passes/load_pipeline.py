@@ -8,11 +8,12 @@ from tvm import tirx
 from tvm.ir import Expr, Span, TensorRegion, Var
 from tvm.tirx import ForKind, PrimFunc, Stmt
 
-from tl_core.ir import ops, thread_ops
+from tl_core.ir import ops
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, buffer, cast, const, expr, region, sequence, when
 from tl_core.ir.op import Level, Op
 from tl_core.pipeline import Context
+from tl_cuda import cuda_ops
 
 ACQUIRE = Op("cuda.acquire", Level.TILE)
 """(tiles...; pipeline, fenced, access): waits until the next stage is filled, and makes that the current one."""
@@ -77,11 +78,11 @@ class LoadPipeline:
 
     def fill_by_threads(self, loads: Stmt) -> Stmt:
         full = self.barrier(self.full, self.filled)
-        signals = [op.stmt(full, span=self.span) for op in (thread_ops.ASYNC_HOLD, ops.BARRIER_ARRIVE)]
+        signals = [op.stmt(full, span=self.span) for op in (cuda_ops.ASYNC_HOLD, ops.BARRIER_ARRIVE)]
         return sequence([self._await_free(), loads, *signals, self._advance(self.filled)])
 
     def fill_by_tma(self, size: int, loads: Stmt) -> Stmt:
-        expect = thread_ops.BARRIER_EXPECT.stmt(self.barrier(self.full, self.filled), size, span=self.span, arrive=True)
+        expect = cuda_ops.BARRIER_EXPECT.stmt(self.barrier(self.full, self.filled), size, span=self.span, arrive=True)
         return sequence([self._await_free(), expect, loads, self._advance(self.filled)])
 
     def acquire(self, span: Span | None) -> Stmt:
@@ -102,11 +103,11 @@ def expand(func: PrimFunc, ctx: Context) -> PrimFunc:
 
     def change(stmt: Stmt, group: ThreadGroup) -> Stmt | None:
         if (call := ACQUIRE.match(stmt)) is not None:
-            fence = thread_ops.PROXY_FENCE.stmt(span=stmt.span) if call.attrs["fenced"] else None
+            fence = cuda_ops.PROXY_FENCE.stmt(span=stmt.span) if call.attrs["fenced"] else None
             return sequence([call.attrs["pipeline"].acquire(stmt.span), fence])
         if (call := RELEASE.match(stmt)) is not None:
             # One lane speaks for its warp, so all must be done reading, even as TMA sees it.
-            waits = (thread_ops.PROXY_FENCE, ops.SYNC_WARP) if call.attrs["read_by_threads"] else ()
+            waits = (cuda_ops.PROXY_FENCE, ops.SYNC_WARP) if call.attrs["read_by_threads"] else ()
             return sequence(
                 [
                     *(op.stmt(span=stmt.span) for op in waits),

@@ -18,6 +18,8 @@ under another's gemms.
 """
 
 import math
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from tl_passes_std.analysis.facts import at
@@ -25,10 +27,10 @@ from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.resources import fragment_registers
 from tl_passes_std.analysis.uniformity import exits, is_exit
 from tl_passes_std.common import marks
-from tl_passes_std.common.choices import PING_PONG, whether
+from tl_passes_std.common.choices import whether
 from tl_passes_std.common.gemm_plan import operands, plan_of, runs_in_background
-from tl_passes_std.common.marks import ThreadGroup
-from tl_passes_std.common.tree import defined_in, fresh, is_parallel, map_bodies, map_groupwise
+from tl_passes_std.common.marks import ThreadGroup, is_barrier
+from tl_passes_std.common.tree import defined_in, fresh, is_parallel, map_bodies, map_groupwise, walk
 from tvm import tirx
 from tvm.ir import Call, Expr, Span, TensorRegion
 from tvm.tirx import PrimFunc, Stmt
@@ -38,7 +40,7 @@ from tl_core.ir import ops, thread_ops
 from tl_core.ir.effects import Effects, effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import Scope, expr, extents_of, find, scope_of, sequence, statements, when, whole, with_body
-from tl_core.ir.op import Level, Op, attrs_of
+from tl_core.ir.op import Level, Op, attrs_of, op_of
 from tl_core.pipeline import Context
 from tl_cuda.passes.load_pipeline import ACQUIRE, RELEASE, LoadPipeline
 
@@ -47,6 +49,9 @@ _HARMLESS = {ops.ATOMIC, ops.SHUFFLE, ops.ASSUME, ops.COPY, ops.FILL, ops.REDUCE
 
 
 _FIRST_TURN_BARRIER = 1
+
+PING_PONG = "ping-pong"
+"""A resource that runs short when `check_turns` finds that it would hang."""
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -277,3 +282,23 @@ def _turns(group: ThreadGroup, group_size: int, span: Span | None) -> tuple[Stmt
     start = when(tirx.EQ(own, expr(groups - 1)), signal(ops.NAMED_ARRIVE, expr(0)), span)
     finish = when(tirx.EQ(own, expr(0)), signal(ops.NAMED_SYNC, expr(0)), span)
     return start, signal(ops.NAMED_SYNC, own), signal(ops.NAMED_ARRIVE, (own + 1) % groups), finish
+
+
+def check_turns(func: PrimFunc, ctx: Context) -> PrimFunc:
+    """The pass that takes ping-pong back where a barrier has been placed within a turn."""
+    launch = Launch.of(func)
+    blocks = (block.seq for block in find(launch.body, tirx.SeqStmt))
+    if launch.settings.get("specialized") and any(map(_interrupts_turn, blocks)):
+        ctx.run_short(PING_PONG, sys.maxsize, "a barrier would fall within a turn")
+    return func
+
+
+def _interrupts_turn(code: Iterable[Stmt]) -> bool:
+    """Whether a group would wait at a barrier for another, which is waiting for its turn to start gemms."""
+    held = False
+    for stmt in code:
+        if op_of(stmt) in (ops.NAMED_SYNC, ops.NAMED_ARRIVE):
+            held = ops.NAMED_SYNC.matches(stmt)
+        elif held and any(is_barrier(inner) for inner, _ in walk(stmt)):
+            return True
+    return False

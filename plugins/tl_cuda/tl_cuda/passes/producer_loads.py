@@ -21,7 +21,7 @@ from tl_passes_std.common.tree import bodies, defined_in, footprint
 from tvm.ir import Var
 from tvm.tirx import PrimFunc, Stmt
 
-from tl_core.ir import ops, thread_ops
+from tl_core.ir import ops
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import (
@@ -31,6 +31,7 @@ from tl_core.ir.nodes import (
     variables,
 )
 from tl_core.pipeline import Context
+from tl_cuda import cuda_ops
 from tl_cuda.passes.tma import TmaPlanner, Transfer
 
 
@@ -82,7 +83,7 @@ class ProducerLoads:
             suited = all(
                 stages_around(load.around) and can_be_asynchronous(load.stmt, self.tma.facts) for load in loads
             )
-            return suited and self.ctx.target.has(thread_ops.ASYNC_HOLD)
+            return suited and self.ctx.target.has(cuda_ops.ASYNC_HOLD)
         self.transfers.update(plans)  # type: ignore[arg-type]
         return True
 

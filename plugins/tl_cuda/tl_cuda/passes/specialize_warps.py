@@ -46,6 +46,7 @@ from tl_core.ir.nodes import (
     with_body,
 )
 from tl_core.pipeline import Context
+from tl_cuda import cuda_ops
 from tl_cuda.passes.load_pipeline import ACQUIRE, RELEASE, LoadPipeline
 from tl_cuda.passes.producer_loads import LoadBatch, ProducerLoads
 from tl_cuda.passes.tile_scheduler import TileScheduler, bytes_ignoring
@@ -59,7 +60,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     loops = [loop for loop in find(launch.body, tirx.For) if loop.annotations.get("stages", 0)]
     loops = [loop for loop in loops if ops.GEMM in effects_of(loop).ops]
-    if not (loops and ctx.target.has(thread_ops.BULK_LOAD, ops.BARRIER_WAIT, ops.NAMED_SYNC)):
+    if not (loops and ctx.target.has(cuda_ops.BULK_LOAD, ops.BARRIER_WAIT, ops.NAMED_SYNC)):
         return func
     if problem := _obstacle(launch, ctx):
         ctx.note(loops[0].span, "loop", f"no producer warp: {problem}")
@@ -173,7 +174,7 @@ class _Specializer:
         consumer = around(in_stages(self._consume(launch.body), current))
         consumer = sequence([*(state for pipeline in pipelines for state in pipeline.consumer_state()), consumer])
         loads = around(self._produce(launch.body))
-        prefetches = sequence(thread_ops.TENSOR_MAP_PREFETCH.stmt(bind.var, span=span) for bind in self.tma.maps)
+        prefetches = sequence(cuda_ops.TENSOR_MAP_PREFETCH.stmt(bind.var, span=span) for bind in self.tma.maps)
         counters, drains = (
             (pipeline.filled.declare(0, span) for pipeline in pipelines),
             sequence(pipeline.drain() for pipeline in pipelines),
@@ -291,7 +292,7 @@ class _Specializer:
 
         def move(first: TensorRegion, *place: Expr) -> Stmt:
             barrier = pipeline.barrier(pipeline.full, pipeline.filled)
-            return thread_ops.BULK_LOAD.stmt(first, barrier, *place, span=span, multicast=0b11 if halves else 0)
+            return cuda_ops.BULK_LOAD.stmt(first, barrier, *place, span=span, multicast=0b11 if halves else 0)
 
         share = (self.scheduler.rank, 2) if halves and self.scheduler else (0, 1)
         return self.tma.each_box(halves or self.transfers[load.stmt], move, span, share)

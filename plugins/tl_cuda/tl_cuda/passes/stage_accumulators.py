@@ -13,7 +13,7 @@ from tvm import tirx
 from tvm.ir import Call, TensorRegion, Var
 from tvm.tirx import PrimFunc, Stmt
 
-from tl_core.ir import ops, thread_ops
+from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
@@ -33,6 +33,7 @@ from tl_core.ir.nodes import (
 )
 from tl_core.ir.op import with_args
 from tl_core.pipeline import Context
+from tl_cuda import cuda_ops
 from tl_cuda.passes.tma_copies import Stores, stored
 
 _PARTS = (1, 2, 4)
@@ -40,7 +41,7 @@ _PARTS = (1, 2, 4)
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
-    if not ctx.target.has(thread_ops.BULK_STORE):
+    if not ctx.target.has(cuda_ops.BULK_STORE):
         return func
     gemms = [call for call in find(launch.body, Call) if runs_in_background(call)]
     if not gemms:

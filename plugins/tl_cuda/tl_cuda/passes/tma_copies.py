@@ -56,6 +56,7 @@ from tl_core.ir.nodes import (
 )
 from tl_core.ir.op import op_of
 from tl_core.pipeline import Context
+from tl_cuda import cuda_ops
 from tl_cuda.passes.tma import TmaPlanner, Transfer
 
 
@@ -122,7 +123,7 @@ class Stores:
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
-    if not ctx.target.has(thread_ops.BULK_STORE):
+    if not ctx.target.has(cuda_ops.BULK_STORE):
         return func
     stores = Stores(func, ctx)
     tma, sources = stores.tma, dict[Var, bool]()
@@ -187,15 +188,15 @@ def _load(copy: Call, transfer: Transfer, tma: TmaPlanner) -> Stmt:
     barrier, span = copy.args[2], copy.span
 
     def move(first: TensorRegion, *place: Expr) -> Stmt:
-        return thread_ops.BULK_LOAD.stmt(first, barrier, *place, span=span, multicast=0)
+        return cuda_ops.BULK_LOAD.stmt(first, barrier, *place, span=span, multicast=0)
 
-    expect = thread_ops.BARRIER_EXPECT.stmt(barrier, transfer.bytes, span=span, arrive=False)
+    expect = cuda_ops.BARRIER_EXPECT.stmt(barrier, transfer.bytes, span=span, arrive=False)
     return sequence([expect, tma.each_box(transfer, move, span)])
 
 
 def _store(stmt: Stmt, transfer: Transfer, op: str, tma: TmaPlanner) -> Stmt:
-    moves = tma.each_box(transfer, lambda *args: thread_ops.BULK_STORE.stmt(*args, span=stmt.span, op=op), stmt.span)
-    return sequence([moves, thread_ops.BULK_COMMIT.stmt(span=stmt.span)])
+    moves = tma.each_box(transfer, lambda *args: cuda_ops.BULK_STORE.stmt(*args, span=stmt.span, op=op), stmt.span)
+    return sequence([moves, cuda_ops.BULK_COMMIT.stmt(span=stmt.span)])
 
 
 def _with_waits(body: Stmt, group: ThreadGroup, sources: dict[Var, bool]) -> Stmt:
@@ -203,13 +204,13 @@ def _with_waits(body: Stmt, group: ThreadGroup, sources: dict[Var, bool]) -> Stm
     own = {
         call.args[0].source
         for stmt, around in walk(body)
-        if (call := thread_ops.BULK_STORE.match(stmt)) is not None
+        if (call := cuda_ops.BULK_STORE.match(stmt)) is not None
         and not any(is_scope(outer, THREAD_GROUP) for outer in around)
     }
     tiles = [tile for tile in sources if tile in own]
 
     def wait(reading: list[Var], stmt: Stmt) -> Stmt:
-        done = thread_ops.BULK_WAIT.stmt(span=stmt.span, pending=0, reads_only=all(sources[t] for t in reading))
+        done = cuda_ops.BULK_WAIT.stmt(span=stmt.span, pending=0, reads_only=all(sources[t] for t in reading))
         touch = thread_ops.TOUCH.stmt(*map(whole, reading), span=stmt.span, access="r" * len(reading))
         return when(_leader(group), sequence([done, touch]), stmt.span)
 
@@ -217,7 +218,7 @@ def _with_waits(body: Stmt, group: ThreadGroup, sources: dict[Var, bool]) -> Stm
         if is_scope(stmt, THREAD_GROUP):
             return rebuilt(stmt, [_with_waits(stmt.body, group.within(stmt), sources)])
         inner = [part for part, _ in walk(stmt)]
-        stores_here = [part for part in inner if thread_ops.BULK_STORE.matches(part)]
+        stores_here = [part for part in inner if cuda_ops.BULK_STORE.matches(part)]
         has_group = any(is_scope(part, THREAD_GROUP) for part in inner)
         if bodies(stmt) and not is_parallel(stmt) and (has_group or (stores_here and not _is_store(stmt))):
             return None
@@ -231,5 +232,5 @@ def _with_waits(body: Stmt, group: ThreadGroup, sources: dict[Var, bool]) -> Stm
 
 def _is_store(stmt: Stmt) -> bool:
     return isinstance(stmt, tirx.IfThenElse) and bool(
-        thread_ops.BULK_COMMIT.matches(statements(stmt.then_case)[-1:] and statements(stmt.then_case)[-1])
+        cuda_ops.BULK_COMMIT.matches(statements(stmt.then_case)[-1:] and statements(stmt.then_case)[-1])
     )

@@ -4,11 +4,11 @@ import math
 from collections.abc import Collection
 
 from tvm import tirx
-from tvm.ir import Call, Var
+from tvm.ir import Var
 from tvm.tirx import Stmt
 
+from tl_core.ir.effects import effects_of
 from tl_core.ir.nodes import Scope, find, statements, variables
-from tl_core.ir.thread_ops import BULK_LOAD
 from tl_passes_std.common.marks import STEPS, THREAD_GROUP, is_scope
 from tl_passes_std.common.tree import allocations, bodies, header
 
@@ -48,7 +48,8 @@ def lifetimes(body: Stmt, tiles: Collection[Var]) -> dict[Var, tuple[float, floa
         stmt for stmt in find(body, tirx.AttrStmt) if is_scope(stmt, THREAD_GROUP) and allocations(stmt, Scope.SHARED)
     ]
     visit(body)
-    # Nothing says when TMA's writes land, so their tiles are always alive.
-    for load in filter(BULK_LOAD.matches, find(body, Call)):
-        extend(load.args[0].source, 0, math.inf)
+    # An op that neither reads nor writes a tile hands it to hardware that works at a time of its own, as TMA does.
+    for access in effects_of(body).accesses:
+        if access.mode == "-" and access.buffer in tiles:
+            extend(access.buffer, 0, math.inf)
     return lives

@@ -9,7 +9,6 @@ from tl_core.pipeline import Alternative, Context
 SHARED_MEMORY = "shared memory"
 """In bytes."""
 PRODUCER = "a producer"
-PING_PONG = "ping-pong"
 
 SLIGHT, MODERATE, SEVERE = 0.01, 0.1, 2.0
 """Costs for the choices that are ranked by a rule, and not by an estimate."""

@@ -6,9 +6,9 @@ from tvm import tirx
 from tvm.ir import Span, Var
 from tvm.tirx import Stmt
 
-from tl_core.ir import ops
+from tl_core.ir import ops, thread_ops
 from tl_core.ir.nodes import expr, sequence, substitute
-from tl_core.ir.op import Level, Op
+from tl_core.ir.op import Level, Op, op_of
 
 MULTIPLY = Op("std.multiply", Level.TILE, "rru")
 """(a, b, c; plan): one step along k of a gemm whose operands are all fragments, laid out as the plan says."""
@@ -47,6 +47,10 @@ MOST_CONSUMER_GROUPS = 3
 
 def scope(key: str, body: Stmt, span: Span | None = None) -> Stmt:
     return tirx.AttrStmt(expr(0), key, expr(0), body, span)
+
+
+def is_barrier(stmt: Stmt) -> bool:
+    return op_of(stmt) in (ops.SYNC_THREADS, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER, SYNC_BLOCK)
 
 
 def is_scope(stmt: Stmt, key: str) -> bool:

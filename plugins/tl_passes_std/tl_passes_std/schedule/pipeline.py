@@ -144,7 +144,6 @@ def _in_stages(loop: tirx.For, rest: Stmt, loads: dict[Var, Stmt], depth: int, p
     lead = next((position for position, stmt in enumerate(work, 1) if runs_in_background(stmt)), 0)
     body = [
         thread_ops.ASYNC_WAIT.stmt(span=span, pending=depth - 2),
-        thread_ops.PROXY_FENCE.stmt(span=span) if layouts else None,
         ops.SYNC_THREADS.stmt(span=span),
         *work[:lead],
         start(step + (depth - 1)),

@@ -8,33 +8,29 @@ Each piece of code is summed up by the accesses that may come before its first b
 goes wherever what is pending conflicts with what comes next. Thread groups order themselves against each other.
 """
 
-import sys
 from dataclasses import dataclass, field
 
 import numpy as np
 from tvm import tirx
-from tvm.ir import Call, Expr, Span, TensorLoad, Var
+from tvm.ir import Expr, Span, Var
 from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.errors import CompileError
 from tl_core.ir import ops, thread_ops
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import Scope, extents_of, find, region, scope_of, sequence, starts_of, statements, static, store
-from tl_core.ir.op import Level, op_of, with_args
+from tl_core.ir.nodes import Scope, extents_of, region, scope_of, sequence, starts_of, statements, static, store
+from tl_core.ir.op import op_of, with_args
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.hazards import Hazards, Touch
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
 from tl_passes_std.analysis.uniformity import Uniformity, is_exit, picks_group
-from tl_passes_std.common.choices import PING_PONG, PRODUCER
+from tl_passes_std.common.choices import PRODUCER
 from tl_passes_std.common.divergence import converge
-from tl_passes_std.common.marks import ASYNC, STEPS, SYNC_BLOCK, THREAD_GROUP, ThreadGroup, is_scope
-from tl_passes_std.common.tree import allocations, bodies, group_around, header, rebuilt, walk, without
+from tl_passes_std.common.marks import ASYNC, STEPS, THREAD_GROUP, ThreadGroup, is_barrier, is_scope
+from tl_passes_std.common.tree import allocations, bodies, group_around, header, rebuilt, walk
 from tl_passes_std.thread.allocate_shared import size_of
-
-_BARRIERS = (ops.SYNC_THREADS, ops.SYNC_GRID, thread_ops.SYNC_CLUSTER, SYNC_BLOCK)
-_SIGNALS = (ops.BARRIER_ARRIVE, ops.NAMED_ARRIVE, thread_ops.BARRIER_EXPECT)
 
 _MOST_PENDING = 64
 """Accesses. Past this many a barrier is placed anyway, so that comparing them does not take quadratic time."""
@@ -66,21 +62,6 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     return launch.into(func, body=sequence(piece.code))
 
 
-def _is_barrier(stmt: Stmt) -> bool:
-    return op_of(stmt) in _BARRIERS
-
-
-def _interrupts_turn(code: list[Stmt]) -> bool:
-    """Whether a group would wait at a barrier for another, which is waiting for its turn to start gemms."""
-    held = False
-    for stmt in code:
-        if op_of(stmt) in (ops.NAMED_SYNC, ops.NAMED_ARRIVE):
-            held = ops.NAMED_SYNC.matches(stmt)
-        elif held and any(_is_barrier(inner) for inner, _ in walk(stmt)):
-            return True
-    return False
-
-
 def _returning_groups(launch: Launch) -> set[Stmt]:
     """The code of those groups whose threads may work in a thread group again afterwards."""
     found, later = set(), np.zeros(launch.threads, bool)
@@ -92,22 +73,6 @@ def _returning_groups(launch: Launch) -> set[Stmt]:
             found.add(stmt)
         later[first : first + size] = True
     return found
-
-
-def _read_by_threads(body: Stmt) -> set[Var]:
-    # An instruction that only takes a tile's address has no registers to write.
-    moves = [
-        call for call in find(body, Call) if thread_ops.INSTRUCTION.matches(call) and call.attrs.get("access") == "wr"
-    ]
-    return {read.source for read in find(body, TensorLoad)} | effects_of(moves).reads
-
-
-def _fenced_once(loop: Stmt) -> Stmt:
-    """A loop of plain accesses tells nobody of its writes, so one fence after it serves them all."""
-    acts = {op for op in effects_of(loop).ops - {ops.ASSUME} if op.level is not Level.PURE}
-    if acts != {thread_ops.PROXY_FENCE}:
-        return loop
-    return sequence([without(loop, thread_ops.PROXY_FENCE.matches), thread_ops.PROXY_FENCE.stmt(span=loop.span)])
 
 
 def _reads_first(stmt: Stmt) -> list[Stmt]:
@@ -138,14 +103,6 @@ class _Placer:
         extents = {t: range(s.annotations["offset"], s.annotations["offset"] + size_of(s)) for t, s in tiles.items()}
         self.hazards = Hazards(launch, Facts(func), self.uniformity, extents, ctx.variant.overlapping)
         self.returning = _returning_groups(launch)
-        self.read_by_engine: set[Var] = set()
-        for call in find(launch.body, Call):
-            if thread_ops.BULK_STORE.matches(call) or (thread_ops.TOUCH.matches(call) and "engine" in call.attrs):
-                self.read_by_engine |= effects_of(call).reads
-        # An arrival can overtake the thread's own reads, and TMA then overwrites what they are to get.
-        # The compiler's own pipelines see to this themselves.
-        loaded = {call.args[0].source for call in find(launch.body, Call) if thread_ops.BULK_LOAD.matches(call)}
-        self.fences_signals = bool(loaded) and not self.specialized and bool(loaded & _read_by_threads(launch.body))
 
     def block(self, body: Stmt, place: _Place) -> _Piece:
         piece = _Piece()
@@ -168,8 +125,6 @@ class _Placer:
                 piece.leaving += piece.last
         if groups:
             self._append(piece, groups, place, groups.code[0].span)
-        if self.specialized and _interrupts_turn(piece.code):
-            self.ctx.run_short(PING_PONG, sys.maxsize, "a barrier would fall within a turn")
         return piece
 
     def _conflicts(self, earlier: list[Touch], later: list[Touch], place: _Place) -> bool:
@@ -195,7 +150,7 @@ class _Placer:
         piece.open &= part.open
 
     def _pieces(self, stmt: Stmt, place: _Place) -> list[_Piece]:
-        if _is_barrier(stmt):
+        if is_barrier(stmt):
             return [_Piece([stmt], open=False)]
         if is_scope(stmt, THREAD_GROUP):
             group = place.group.within(stmt)
@@ -216,17 +171,12 @@ class _Placer:
             touches = [touch for touch in touches if not touch.writes]
         elif self.hazards.between(touches[:-1], touches[-1:]) and len(parts := _reads_first(stmt)) > 1:
             return [piece for part in parts for piece in self._pieces(part, place)]
-        code = [stmt]
-        if self.fences_signals and op_of(stmt) in _SIGNALS:
-            code.insert(0, thread_ops.PROXY_FENCE.stmt(span=stmt.span))
-        if not thread_ops.TOUCH.matches(stmt) and any(t.writes and t.buffer in self.read_by_engine for t in touches):
-            code.append(thread_ops.PROXY_FENCE.stmt(span=stmt.span))
-        return [_Piece(code, touches, touches)]
+        return [_Piece([stmt], touches, touches)]
 
     def _control(self, stmt: Stmt, place: _Place) -> _Piece:
         # Earlier passes saw to it that all threads get to a statement of theirs.
         together = any(
-            is_scope(inner, STEPS) or is_scope(inner, THREAD_GROUP) or _is_barrier(inner) for inner, _ in walk(stmt)
+            is_scope(inner, STEPS) or is_scope(inner, THREAD_GROUP) or is_barrier(inner) for inner, _ in walk(stmt)
         )
         parts = not together and self.uniformity.diverges(stmt)
         steering = self.hazards.touches(header(stmt), place.group, place.threads)
@@ -238,8 +188,8 @@ class _Placer:
         )
         piece.first = steering + piece.first
         piece.last += steering if piece.open else []
-        if parts and not place.divergent and any(_is_barrier(inner) for inner, _ in walk(piece.code[0])):
-            piece.code = [converge(piece.code[0], _is_barrier)]
+        if parts and not place.divergent and any(is_barrier(inner) for inner, _ in walk(piece.code[0])):
+            piece.code = [converge(piece.code[0], is_barrier)]
         return piece
 
     def _branch(self, stmt: tirx.IfThenElse, place: _Place, parts: bool) -> _Piece:
@@ -274,5 +224,4 @@ class _Placer:
             body = _Piece([ops.SYNC_THREADS.stmt(span=stmt.span), *body.code], [], body.last, False, body.leaving)
         is_open = body.open or not count or any(map(is_exit, statements(stmt.body)))
         code = rebuilt(stmt, [sequence(body.code)])
-        code = _fenced_once(code) if self.read_by_engine else code
         return _Piece([code], body.first, body.last + body.leaving + steering, is_open)

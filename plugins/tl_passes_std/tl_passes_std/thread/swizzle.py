@@ -19,6 +19,7 @@ from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.layouts import SharedLayout, Swizzle
 from tl_core.ir.nodes import extents_of, find, load, region, rewrite, starts_of, static, store
+from tl_core.ir.op import Level, op_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.linear import Linear
 from tl_passes_std.analysis.tables import NotEnumerable, evaluate
@@ -44,14 +45,14 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     layouts: dict[Var, SharedLayout] = layouts_in(launch.body)
     if not layouts:
         return func
-    # TMA and outside code address a tile by rules of their own.
-    foreign = (ops.EXTERN, thread_ops.BULK_LOAD, thread_ops.BULK_STORE, ops.BARRIER_WAIT)
-    fixed = {
-        a.buffer
-        for c in find(launch.body, Call)
-        if any(op.matches(c) for op in foreign)
-        for a in effects_of(c).accesses
-    }
+    # Any other op, such as TMA's or the program's own C++, addresses a tile by rules of its own.
+    known = {*ops.ON_ELEMENTS, thread_ops.INSTRUCTION, thread_ops.ASYNC_COPY, thread_ops.TOUCH}
+    others = [
+        call
+        for call in find(launch.body, Call)
+        if (op := op_of(call)) and op not in known and op.level is not Level.PURE
+    ]
+    fixed = effects_of(others).buffers
     chosen = {}
     for tile, patterns in _patterns(launch, layouts, ctx.target).items():
         size = itemsize(dtype_of(tile))
