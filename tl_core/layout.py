@@ -17,7 +17,7 @@ __all__ = [
 ]
 
 
-def make_swizzled_layout(buffer: Any, *options: Any, **named_options: Any) -> Layout:
+def make_swizzled_layout(buffer: Any, *options: object, **named_options: object) -> Layout:
     """Asks that a shared tile be swizzled. The compiler picks the pattern that suits the tile and its users."""
     return Layout(buffer.shape, kind="swizzled")
 

@@ -5,7 +5,7 @@ from typing import Any
 from tl_core import language
 
 
-def const(value: Any, dtype: Any = None) -> Any:
+def const(value: object, dtype: object = None) -> Any:
     return value if dtype is None else language.cast(value, dtype)
 
 

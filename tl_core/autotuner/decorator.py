@@ -66,11 +66,11 @@ class Autotuned(Search, Decorated):
         return AutoTuner(self.jitted, self.configs).set_profile_args(**search)
 
     @untraced
-    def compile(self, /, *args: Any, **kwargs: Any) -> Kernel:
+    def compile(self, /, *args: object, **kwargs: object) -> Kernel:
         """The fastest kernel, with the attributes `config`, `latency`, `ref_latency` and `candidates`."""
         return self._tune(None, *args, **kwargs)
 
-    def _tune(self, results: dict[str, AutotuneResult] | None, /, *args: Any, **kwargs: Any) -> Kernel:
+    def _tune(self, results: dict[str, AutotuneResult] | None, /, *args: object, **kwargs: object) -> Kernel:
         jitted, shared = self.jitted, set(self.do_not_specialize or ())
         positional = [name for name, each in jitted.signature.parameters.items() if each.kind < each.VAR_POSITIONAL]
         given = dict(zip(positional, args)) | kwargs
@@ -79,7 +79,7 @@ class Autotuned(Search, Decorated):
         if configs == [{}]:
             return jitted.compile(*args, **kwargs)
 
-        def program_for(**config: Any) -> PrimFunc:
+        def program_for(**config: object) -> PrimFunc:
             leading = [config.pop(name, value) for name, value in zip(positional, args)]
             return jitted.get_tir(*leading, *args[len(leading) :], **kwargs | config)
 

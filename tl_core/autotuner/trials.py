@@ -240,7 +240,7 @@ def _digest(arrays: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
-def _essence(value: Any, with_integers: bool) -> object:
+def _essence(value: object, with_integers: bool) -> object:
     """What of an input decides how long a kernel takes. Integers may be lengths or offsets."""
     tensor = describe(value, "")
     if not isinstance(tensor, Tensor):

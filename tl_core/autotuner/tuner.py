@@ -32,7 +32,7 @@ _SCHEDULING = (
 
 
 @contextlib.contextmanager
-def set_autotune_inputs(*inputs: Any) -> Iterator[None]:
+def set_autotune_inputs(*inputs: object) -> Iterator[None]:
     """Searches in this block run their candidates on these inputs, and leave them as they were."""
     token = _inputs.set(list(inputs[0] if len(inputs) == 1 and isinstance(inputs[0], list | tuple) else inputs))
     try:
@@ -59,10 +59,10 @@ class AutoTuner:
         """If given, it keeps each result, and a search of the same programs gets that one, with no new check."""
 
     @classmethod
-    def from_kernel(cls, kernel: Any, configs: Configs) -> "AutoTuner":
+    def from_kernel(cls, kernel: object, configs: Configs) -> "AutoTuner":
         return cls(kernel, configs)
 
-    def set_compile_args(self, out_idx: Any = ..., target: Any = ..., **settings: Any) -> "AutoTuner":
+    def set_compile_args(self, out_idx: object = ..., target: object = ..., **settings: object) -> "AutoTuner":
         """The keywords of `compile`."""
         settings |= {name: value for name, value in (("out_idx", out_idx), ("target", target)) if value is not ...}
         inspect.signature(compile).bind(None, **settings)

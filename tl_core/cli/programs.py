@@ -93,7 +93,7 @@ def _takes_program(command: Callable[..., None]) -> Callable[..., None]:
     @config_option
     @functools.wraps(command)
     def with_program(
-        where: str, words: Sequence[str], target: str, pass_configs: dict[str, Any], **others: Any
+        where: str, words: Sequence[str], target: str, pass_configs: dict[str, Any], **others: object
     ) -> None:
         program, settings = load(where, words)
         if target == "auto":

@@ -4,8 +4,6 @@ They are reached through a buffer that is no parameter: all of global memory, as
 element is at address 0. It may overlap any other tensor.
 """
 
-from typing import Any
-
 from tvm.ir import Var
 
 from tl_core.ir.nodes import find, is_buffer
@@ -18,5 +16,5 @@ def is_address_space(var: object) -> bool:
     return isinstance(var, Var) and var.name == ADDRESS_SPACE and is_buffer(var)
 
 
-def address_spaces(node: Any) -> list[Var]:
+def address_spaces(node: object) -> list[Var]:
     return list(dict.fromkeys(filter(is_address_space, find(node, Var))))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvm import tirx
 from tvm.ir import Call, TensorLoad, TensorRegion, Var
@@ -46,7 +46,7 @@ class Effects:
         return bool(self.writes & other.buffers or other.writes & self.buffers)
 
 
-def effects_of(node: Any) -> Effects:
+def effects_of(node: object) -> Effects:
     """For a statement, an expression, or a list of them. The result may be shared, so leave it as it is."""
     return _of_statement(node) if isinstance(node, tirx.Stmt) else _gather(node)
 
@@ -65,7 +65,7 @@ def shared_by_steps(loop: tirx.For) -> list[Var]:
     return [tile for tile in stored if scope_of(tile) in (Scope.SHARED, Scope.FRAGMENT) and not is_divided(tile)]
 
 
-def _gather(node: Any) -> Effects:
+def _gather(node: object) -> Effects:
     effects = Effects()
     for part in find(node, (TensorLoad, tirx.BufferStore, Call)):
         if type(part) is TensorLoad:

@@ -50,7 +50,7 @@ def digit_values(digits: Sequence[Digit], number: Any) -> list[Any]:
     return values
 
 
-def offsets(digits: Sequence[Digit], number: Any, rank: int) -> list[Any]:
+def offsets(digits: Sequence[Digit], number: object, rank: int) -> list[Any]:
     """How far `number` moves along each axis."""
     moved: list[Any] = [0] * rank
     for digit, value in zip(digits, digit_values(digits, number)):
@@ -116,7 +116,7 @@ class Layout:
             reach[digit.axis] *= digit.extent
         return all(digit.stride for digit in self.registers) and all(r >= n for r, n in zip(reach, self.shape))
 
-    def coordinate(self, thread: Any, register: Any) -> list[Any]:
+    def coordinate(self, thread: object, register: object) -> list[Any]:
         """Where a thread's register is. The two may be ints, arrays or expressions."""
         rank = len(self.shape)
         return [a + b for a, b in zip(offsets(self.threads, thread, rank), offsets(self.registers, register, rank))]

@@ -93,7 +93,7 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
     return const(True, "bool") if result is None else result
 
 
-def with_shallow_divisions(node: Any, hide: Callable[[Expr], Expr]) -> Any:
+def with_shallow_divisions(node: object, hide: Callable[[Expr], Expr]) -> Any:
     """`node` with `hide` applied to every sixth of the dividends that lie inside each other.
 
     Each level multiplies the time of TVM's simplifier by up to four.
@@ -204,7 +204,7 @@ def when(condition: Expr, body: Stmt, span: Span | None = None) -> Stmt:
 
 
 def loop(
-    var: Var, extent: Index, body: Stmt, kind: ForKind = ForKind.SERIAL, span: Span | None = None, **annotations: Any
+    var: Var, extent: Index, body: Stmt, kind: ForKind = ForKind.SERIAL, span: Span | None = None, **annotations: object
 ) -> Stmt:
     dtype = dtype_of(var)
     return tirx.For(var, expr(0, dtype), cast(expr(extent), dtype), kind, body, None, annotations, None, span)
@@ -219,7 +219,7 @@ def parallel_nest(stmt: Stmt) -> tuple[list[tirx.For], Stmt]:
     return loops, stmt
 
 
-def with_body(outer: tirx.For, body: Stmt, **annotations: Any) -> Stmt:
+def with_body(outer: tirx.For, body: Stmt, **annotations: object) -> Stmt:
     """The loop `outer` around another body."""
     merged = {**outer.annotations, **annotations}
     return tirx.For(outer.loop_var, outer.min, outer.extent, outer.kind, body, None, merged, None, outer.span)

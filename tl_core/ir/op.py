@@ -47,7 +47,7 @@ class Op:
     def _node(self) -> ir.Op:
         return ir.Op.get(self.name)
 
-    def __call__(self, *args: Any, dtype: str = "void", span: Span | None = None, **attrs: Any) -> Call:
+    def __call__(self, *args: object, dtype: str = "void", span: Span | None = None, **attrs: object) -> Call:
         return Call(self._node, [expr(arg) for arg in args], attrs, span=span, ret_ty=dtype)
 
     def stmt(self, *args: Any, span: Span | None = None, **attrs: Any) -> Stmt:
@@ -59,7 +59,7 @@ class Op:
         call = node.value if type(node) is tirx.Evaluate else node
         return call if type(call) is Call and call.op.name == self.name else None
 
-    def matches(self, node: Any) -> bool:
+    def matches(self, node: object) -> bool:
         """For conditions, since TVM's expressions have no truth value."""
         return self.match(node) is not None
 
@@ -74,7 +74,7 @@ def attrs_of(call: Call) -> dict[str, Any]:
     return {} if call.attrs is None else dict(call.attrs.items())
 
 
-def with_args(call: Call, args: list[Any], dtype: str | None = None, **attrs: Any) -> Call:
+def with_args(call: Call, args: list[Any], dtype: str | None = None, **attrs: object) -> Call:
     """The same call on other arguments."""
     merged = {**attrs_of(call), **attrs} if attrs else call.attrs
     return Call(call.op, args, merged, span=call.span, ret_ty=dtype or call.ty)

@@ -199,7 +199,7 @@ class _Writer:
             return self.atom(item)
         return f"({text})" if level < least else text
 
-    def atom(self, item: Any) -> str:
+    def atom(self, item: object) -> str:
         if isinstance(item, Var):
             return self.names.get(item) or str(item.name)
         if isinstance(item, tirx.IntImm | tirx.FloatImm):

@@ -30,24 +30,24 @@ def _type_indices(kinds: Kinds) -> list[int]:
     return [kind.__tvm_ffi_type_info__.type_index for kind in (kinds if isinstance(kinds, tuple) else [kinds])]  # type: ignore[attr-defined]
 
 
-def _entries(kinds: Kinds, callback: Callable[..., Any], *more: Any) -> list[tuple]:
+def _entries(kinds: Kinds, callback: Callable[..., Any], *more: object) -> list[tuple]:
     function = tvm_ffi.convert_func(callback)
     return [(index, function, *more) for index in _type_indices(kinds)]
 
 
-def find(node: Any, kinds: Kinds, outermost_first: bool = False) -> list[Any]:
+def find(node: object, kinds: Kinds, outermost_first: bool = False) -> list[Any]:
     """Each occurrence of a node of the given classes, by default from the leaves up."""
     found: list[Any] = []
     _WALK(node, _entries(kinds, found.append), _NONE, _PRE if outermost_first else _POST)
     return found
 
 
-def rewrite(node: Any, kinds: Kinds, rule: Callable[[Any], Any]) -> Any:
+def rewrite(node: object, kinds: Kinds, rule: Callable[[Any], Any]) -> Any:
     """`node` with `rule` applied, from the leaves up, to each node of the given classes."""
     errors: list[BaseException] = []
 
     # No exception may pass through the native walk: tvm-ffi 0.1.14 frees a rebuilt node and then notes it in the error.
-    def guarded(part: Any) -> Any:
+    def guarded(part: object) -> Any:
         try:
             if (result := part if errors else rule(part)) is None:
                 raise TypeError(f"the rule returned None for {type(part).__name__}. To keep a node, return it.")
@@ -62,12 +62,12 @@ def rewrite(node: Any, kinds: Kinds, rule: Callable[[Any], Any]) -> Any:
     return result
 
 
-def mutate(node: Any, kinds: Kinds, rule: Callable[[Any, tvm_ffi.StructuralMutator], Any]) -> Any:
+def mutate(node: object, kinds: Kinds, rule: Callable[[Any, tvm_ffi.StructuralMutator], Any]) -> Any:
     """`node` with `rule` applied to the outermost nodes of the given classes. The mutator lets it go deeper."""
     return _MUTATE(node, _entries(kinds, rule, False))
 
 
-def substitute(node: Any, values: Mapping[Var, Expr]) -> Any:
+def substitute(node: object, values: Mapping[Var, Expr]) -> Any:
     """`node` with variables or buffers replaced."""
     if not values:
         return node
@@ -75,6 +75,6 @@ def substitute(node: Any, values: Mapping[Var, Expr]) -> Any:
     return _MAP(node, _entries(Var, lambda var: by_address.get(var.__chandle__(), var)), _NONE, _POST)
 
 
-def variables(node: Any) -> set[Var]:
+def variables(node: object) -> set[Var]:
     """The variables and buffers that `node` mentions."""
     return set({var.__chandle__(): var for var in find(node, Var)}.values())

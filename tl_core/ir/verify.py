@@ -29,7 +29,7 @@ class InvalidIR(CompileError):
     """IR that breaks a rule of `tl_core.ir`, or of a phase."""
 
 
-def _require(condition: Any, problem: str, node: Any) -> None:
+def _require(condition: object, problem: str, node: Any) -> None:
     if not condition:
         quote = to_text(node).partition("\n")[0][:_LONGEST_QUOTE]
         raise InvalidIR(f"{problem}, in `{quote}`", node.span if isinstance(node.span, Span) else None)
@@ -68,58 +68,58 @@ class _Scopes:
         ]
         tvm_ffi.structural_visit(body, rules)
 
-    def use(self, var: Var, _: Any) -> None:
+    def use(self, var: Var, _: object) -> None:
         if var not in self.defined and var.name not in self.symbols:
             _require(False, f"{var.name} is used where it is not defined", self.current)
 
-    def enter(self, stmt: Stmt, visitor: Any) -> None:
+    def enter(self, stmt: Stmt, visitor: tvm_ffi.StructuralVisitor) -> None:
         self.current = stmt
         visitor.default_visit(stmt)
 
-    def operand(self, stmt: Stmt, value: Any, visitor: Any) -> None:
+    def operand(self, stmt: Stmt, value: Any, visitor: tvm_ffi.StructuralVisitor) -> None:
         self.current = stmt
         visitor.visit(value)
 
-    def call(self, call: Call, visitor: Any) -> None:
+    def call(self, call: Call, visitor: tvm_ffi.StructuralVisitor) -> None:
         _require(op_of(call), "a call of something that is not an `Op`", call)
         visitor.visit(call.args)
 
-    def bind(self, stmt: tirx.Bind, visitor: Any) -> None:
+    def bind(self, stmt: tirx.Bind, visitor: tvm_ffi.StructuralVisitor) -> None:
         self.operand(stmt, stmt.value, visitor)
         self.defined.add(stmt.var)
 
-    def allocate(self, stmt: tirx.AllocBuffer, _: Any) -> None:
+    def allocate(self, stmt: tirx.AllocBuffer, _: object) -> None:
         on_chip = scope_of(stmt.buffer) in (Scope.SHARED, Scope.FRAGMENT, Scope.LOCAL)
         _require(on_chip, "only shared, fragment and local buffers can be allocated", stmt)
         _require(all(static(size) is not None for size in stmt.buffer.ty.shape), "a shape that is not constant", stmt)
         self.defined.add(stmt.buffer)
 
-    def inside(self, body: Stmt | None, visitor: Any, *new: Var, loop: bool = False) -> None:
+    def inside(self, body: Stmt | None, visitor: tvm_ffi.StructuralVisitor, *new: Var, loop: bool = False) -> None:
         outer, self.defined = self.defined, self.defined.union(new)
         self.loops += loop
         visitor.visit(body)
         self.loops -= loop
         self.defined = outer
 
-    def loop(self, stmt: tirx.For, visitor: Any) -> None:
+    def loop(self, stmt: tirx.For, visitor: tvm_ffi.StructuralVisitor) -> None:
         plain = static(stmt.min) == 0 and (stmt.step is None or static(stmt.step) == 1)
         _require(plain, "a loop must start at 0 and step by 1", stmt)
         self.operand(stmt, stmt.extent, visitor)
         self.inside(stmt.body, visitor, stmt.loop_var, loop=stmt.thread_binding is None)
 
-    def branch(self, stmt: tirx.IfThenElse, visitor: Any) -> None:
+    def branch(self, stmt: tirx.IfThenElse, visitor: tvm_ffi.StructuralVisitor) -> None:
         self.operand(stmt, stmt.condition, visitor)
         self.inside(stmt.then_case, visitor)
         self.inside(stmt.else_case, visitor)
 
-    def repeat(self, stmt: tirx.While, visitor: Any) -> None:
+    def repeat(self, stmt: tirx.While, visitor: tvm_ffi.StructuralVisitor) -> None:
         self.operand(stmt, stmt.condition, visitor)
         self.inside(stmt.body, visitor, loop=True)
 
-    def section(self, stmt: tirx.AttrStmt, visitor: Any) -> None:
+    def section(self, stmt: tirx.AttrStmt, visitor: tvm_ffi.StructuralVisitor) -> None:
         self.operand(stmt, [stmt.value, stmt.body], visitor)
 
-    def jump(self, stmt: Stmt, _: Any) -> None:
+    def jump(self, stmt: Stmt, _: object) -> None:
         _require(self.loops, "a jump outside any loop", stmt)
 
     def foreign(self, node: Any, _: Any) -> None:

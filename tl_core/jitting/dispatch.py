@@ -20,7 +20,7 @@ class Omitted:
     """The default of an argument that a call may leave out, for whoever makes the kernel to choose."""
 
 
-def as_described(value: Any, name: str) -> Any:
+def as_described(value: object, name: str) -> Any:
     tensor = describe(value, name)
     if not isinstance(tensor, Tensor):
         return value

@@ -23,14 +23,14 @@ from tl_core.runtime.kernel import Flags, Kernel, OutIdx, PassConfigs, compile, 
 
 
 def jit(
-    func: Any = None,
+    func: object = None,
     *,
     out_idx: OutIdx = None,
     target: targets.TargetLike = "auto",
     pass_configs: PassConfigs = None,
     compile_flags: Flags = None,
     debug_root_path: str | None = None,
-    **others: Any,
+    **others: object,
 ) -> Any:
     """Decorates a factory, whose calls then give kernels, or an eager function, whose calls run one.
 
@@ -44,7 +44,7 @@ def jit(
         "compile_flags": compile_flags,
     }
 
-    def decorate(given: Any) -> Any:
+    def decorate(given: object) -> Any:
         if isinstance(given, PrimFunc):
             return compile(given, **settings)
         function, binding = unwrapped(given)
@@ -57,7 +57,7 @@ def jit(
 
 
 def _setting(name: str) -> Any:
-    def change(jitted: "Jitted", value: Any) -> None:
+    def change(jitted: "Jitted", value: object) -> None:
         jitted.settings[name] = value
         jitted.memo.clear()
 
@@ -82,12 +82,12 @@ class Jitted(Decorated):
         self.memo = Memo(make)
         self._kernels: dict[Hashable, Kernel] = {}
 
-    def get_tir(self, /, *args: Any, **kwargs: Any) -> PrimFunc:
+    def get_tir(self, /, *args: object, **kwargs: object) -> PrimFunc:
         """The program, without compiling it."""
         raise NotImplementedError
 
     @untraced
-    def compile(self, /, *args: Any, **kwargs: Any) -> Kernel:
+    def compile(self, /, *args: object, **kwargs: object) -> Kernel:
         return self.kernel_for(self.get_tir(*args, **kwargs))
 
     def kernel_for(self, program: PrimFunc) -> Kernel:
@@ -110,7 +110,7 @@ class Jitted(Decorated):
         """What the latest trace did that cannot be watched, so that the same call will trace again. Usually None."""
         return self.memo.unknown
 
-    def get_kernel_source(self, /, *args: Any, **kwargs: Any) -> str:
+    def get_kernel_source(self, /, *args: object, **kwargs: object) -> str:
         return self.compile(*args, **kwargs).get_kernel_source()
 
     def par_compile(
@@ -151,7 +151,7 @@ class Jitted(Decorated):
     def is_lazy_mode(self) -> bool:
         return self.mode == "lazy"
 
-    def initialize_jit_mode(self, /, *args: Any, **kwargs: Any) -> str:
+    def initialize_jit_mode(self, /, *args: object, **kwargs: object) -> str:
         return self.mode
 
 
@@ -162,7 +162,7 @@ class _Source:
         functools.update_wrapper(self, jitted.function, updated=())
         self.get_tir, self.orig_func, self.signature = jitted.get_tir, jitted.function, jitted.signature
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> PrimFunc:
+    def __call__(self, /, *args: object, **kwargs: object) -> PrimFunc:
         return self.get_tir(*args, **kwargs)
 
 
@@ -177,7 +177,7 @@ class Factory(Jitted):
         super().__init__(function, settings, self.compile)
         self._decorate(function, binding, self.memo.getter())
 
-    def get_tir(self, /, *args: Any, **kwargs: Any) -> PrimFunc:
+    def get_tir(self, /, *args: object, **kwargs: object) -> PrimFunc:
         with recorded(self.function, *args, *kwargs.values()):
             program = self.function(*args, **kwargs)
         if not isinstance(program, PrimFunc):
@@ -200,7 +200,7 @@ class Eager(Jitted):
             parameters=[each.replace(kind=max(each.kind, each.POSITIONAL_OR_KEYWORD)) for each in listed]
         )
 
-    def _for_call(self, /, *args: Any, **kwargs: Any) -> Kernel:
+    def _for_call(self, /, *args: object, **kwargs: object) -> Kernel:
         if self.out_idx not in (None, [], ()):
             problem = f"a call of {self.function.__name__} passes all its tensors, so it cannot have out_idx"
             raise ConfigError(problem, hint="Make its results with T.empty, and return them.")

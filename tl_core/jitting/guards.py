@@ -54,12 +54,12 @@ def attribute(owner: Any, name: str) -> Guard:
         return Guard("{0} == {1}", (owner, type(owner)()))
 
 
-def answer(ask: Callable[..., Any], *arguments: Any) -> Guard:
+def answer(ask: Callable[..., Any], *arguments: object) -> Guard:
     places = ", ".join(f"{{{number + 2}}}" for number in range(len(arguments)))
     return Guard(f"{{0}}({places}) == {{1}}", (ask, ask(*arguments), *arguments))
 
 
-def identity(get: Callable[[Any], Any], argument: Any) -> Guard:
+def identity(get: Callable[[Any], Any], argument: object) -> Guard:
     return Guard("{0}({1}) is {2}", (get, argument, get(argument)))
 
 

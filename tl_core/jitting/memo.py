@@ -27,14 +27,14 @@ def remember(table: dict[Any, Kept], key: Hashable, value: Kept) -> Kept:
     return value
 
 
-def is_plain(value: Any) -> bool:
+def is_plain(value: object) -> bool:
     """Whether the value, with its type, is told from all others by `==`. Not so 0.0 and -0.0, or (1,) and (1.0,)."""
     if isinstance(value, float):
         return value != 0 and value == value
     return _FREEZERS[type(value)] is None
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     return hasattr(type(value), "__dlpack__")
 
 
@@ -58,7 +58,7 @@ class Unkeyed:
 class _Freezers(dict[type, Callable[[Any], Hashable] | None]):
     """For each type, what makes a key of a value. None if the value is its own."""
 
-    def __missing__(self, kind: Any) -> Callable[[Any], Hashable] | None:
+    def __missing__(self, kind: object) -> Callable[[Any], Hashable] | None:
         return remember(self, kind, _freezer(kind))
 
 
@@ -134,7 +134,7 @@ class Memo:
         """A function from the arguments to their kernel."""
         quick = self.quick
 
-        def get(*args: Any, **kwargs: Any) -> Any:
+        def get(*args: object, **kwargs: object) -> Any:
             if DYNAMO in sys.modules and is_compiling():
                 return get_untraced(*args, **kwargs)
             values = (*args, *kwargs.values()) if kwargs else args

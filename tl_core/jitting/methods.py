@@ -50,7 +50,7 @@ class Bound(functools.partial[Any]):
         found = getattr(self.func, name)
         return functools.partial(found, *self.args) if name in _TAKE_THE_ARGUMENTS else found
 
-    def par_compile(self, configs: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
+    def par_compile(self, configs: Iterable[Any], *args: object, **kwargs: object) -> Any:
         function: Any = self.func
         first = next(iter(function.signature.parameters))
         full = [{first: self.args[0], **each} if isinstance(each, Mapping) else (*self.args, *each) for each in configs]

@@ -225,7 +225,7 @@ class Reach:
 
         self._watch(key, look_and_reach)
 
-    def _item(self, mapping: Any, key: str, owner: object = None) -> None:
+    def _item(self, mapping: object, key: str, owner: object = None) -> None:
         self._watch_value((id(mapping if owner is None else owner), key), lambda: guards.item(mapping, key))
 
     def _attribute(self, owner: object, name: str) -> None:
@@ -262,7 +262,7 @@ class Reach:
         for name in names:
             look_up(name)
 
-    def _own(self, namespace: Any, is_small: bool, look_up: Callable[[str], None] | None = None) -> None:
+    def _own(self, namespace: object, is_small: bool, look_up: Callable[[str], None] | None = None) -> None:
         self._owners.append((namespace, is_small, look_up or functools.partial(self._item, namespace)))
         self._look_in(*self._owners[-1])
 
@@ -335,7 +335,7 @@ class Reach:
             self._watch((id(kind), len), lambda: guards.answer(len, namespace))
         self._pending += [*kind.__bases__, type(kind)]
 
-    def _instance(self, value: Any) -> None:
+    def _instance(self, value: object) -> None:
         kind = type(value)
         if not kind.__flags__ & _IMMUTABLE_TYPE:
             self._watch_value((id(value), type), lambda: guards.identity(type, value))
@@ -350,7 +350,7 @@ class Reach:
         if descriptors:
             self._own(descriptors, True, look_up)
 
-    def _attribute_table(self, value: Any) -> None:
+    def _attribute_table(self, value: object) -> None:
         namespace = value.__dict__
         self._watch((id(value), "__dict__"), lambda: guards.attribute(value, "__dict__"))
         if namespace is value or isinstance(value, types.SimpleNamespace):  # native code compares and prints it whole
@@ -422,7 +422,7 @@ def native_name(function: Any) -> str:
     return f"{_full_name(native[0] if native else type(owner))}.{name}"
 
 
-def require_pure(function: Any) -> None:
+def require_pure(function: object) -> None:
     name = native_name(function)
     is_listed = fixed.is_under(name, fixed.PURE_MODULES) and not fixed.is_under(name, fixed.IMPURE)
     owner = name.rpartition(".")[0]

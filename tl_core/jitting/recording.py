@@ -57,7 +57,7 @@ class Recording:
         found = self._attempt(self._reach.guards)
         return bool if self.unknown else guards.conjunction(found)
 
-    def _attempt(self, step: Callable[..., Any], *arguments: Any) -> Any:
+    def _attempt(self, step: Callable[..., Any], *arguments: object) -> Any:
         """Looking at the user's objects may raise anything, and must not stop the trace."""
         try:
             return None if self.unknown else step(*arguments)
@@ -85,7 +85,7 @@ class Recording:
         """It is called tens of thousands of times in a trace, nearly always for the compiler's own code."""
         followed, settled = self._followed, self._settled
 
-        def hook(frame: FrameType, event: str, argument: Any) -> None:
+        def hook(frame: FrameType, event: str, argument: object) -> None:
             if event == "call":
                 if id(frame.f_code) not in settled:
                     self._attempt(self._call, frame)
@@ -98,7 +98,7 @@ class Recording:
         """Look away until a call ends. What it returns to the user is reached."""
         resumed = sys.getprofile()
 
-        def hook(frame: FrameType, event: str, result: Any) -> None:
+        def hook(frame: FrameType, event: str, result: object) -> None:
             if frame is last_frame and event in last_events:
                 sys.setprofile(resumed)
                 if event == "return" and self._is_for_user(frame.f_back):
@@ -162,7 +162,7 @@ class Recording:
         elif not (name.startswith("torch._C.") and function.__name__ in _TENSOR_METHODS):
             require_pure(function)
 
-    def used_tensors(self, function: Any, arguments: Any) -> None:
+    def used_tensors(self, function: Any, arguments: object) -> None:
         name = getattr(function.__self__, "__name__", "") if function.__name__ == "__get__" else function.__name__
         if name not in fixed.TENSOR_METADATA and self._has_outer_tensor(arguments):
             self.unknown = self.unknown or f"it reads a tensor through {name}"
@@ -181,7 +181,7 @@ def _tensor_watch(torch: Any) -> Any:
             super().__init__()
             self.recording = recording
 
-        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def __torch_function__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
             self.recording.used_tensors(function, [args, list((kwargs or {}).values())])
             return function(*args, **kwargs or {})
 

@@ -66,7 +66,7 @@ def update(op: str, tile: Tile, indices: Sequence[Size], operands: Sequence[Any]
         return call()
 
 
-def _is_corner(value: Any, destination: Tile) -> bool:
+def _is_corner(value: object, destination: Tile) -> bool:
     """Whether an element stands for the tile that starts there, and not for one number."""
     if not isinstance(value, Element) or value.name is not None:
         return False
@@ -74,7 +74,7 @@ def _is_corner(value: Any, destination: Tile) -> bool:
     return value.tile.ndim >= squeezed(destination).ndim and not (isinstance(size, int) and size == 1)
 
 
-def _atomic(op: str, dst: Any, value: Any, memory_order: Any, return_prev: bool, use_tma: bool = False) -> Any:
+def _atomic(op: str, dst: Any, value: Any, memory_order: object, return_prev: bool, use_tma: bool = False) -> Any:
     what, order = f"T.atomic_{op}", _order(op, memory_order)
     dst = dst.element() if isinstance(dst, Pointer) else dst
     destination = as_tile(dst, f"the destination of {what}")
@@ -108,8 +108,8 @@ def _atomic(op: str, dst: Any, value: Any, memory_order: Any, return_prev: bool,
 
 def _update_function(op: str) -> Callable[..., Any]:
     def function(
-        dst: Any,
-        value: Any,
+        dst: object,
+        value: object,
         memory_order: str | None = None,
         return_prev: bool = False,
         use_tma: bool = False,
@@ -127,7 +127,7 @@ atomic_add, atomic_max, atomic_min = map(_update_function, ("add", "max", "min")
 atomic_and, atomic_or, atomic_xor = map(_update_function, ("and", "or", "xor"))
 
 
-def _element(op: str, given: Any) -> Element | Variable:
+def _element(op: str, given: object) -> Element | Variable:
     element = pointer_to(given, f"T.atomic_{op}").element()
     if isinstance(given, Tile) and squeezed(given).shape:
         raise fault(f"an atomic {op} takes one element, not {given!r}", "Index it, in a T.Parallel loop.")
@@ -135,7 +135,7 @@ def _element(op: str, given: Any) -> Element | Variable:
     return element
 
 
-def atomic_load(src: Any, memory_order: str = "seq_cst") -> Any:
+def atomic_load(src: object, memory_order: str = "seq_cst") -> Any:
     """The element's value, or a fragment with a tile's values."""
     order = _order("load", memory_order)
     if not isinstance(src, Tile) or not squeezed(src).shape:
@@ -148,23 +148,23 @@ def atomic_load(src: Any, memory_order: str = "seq_cst") -> Any:
     return loaded
 
 
-def atomic_store(dst: Any, src: Any, memory_order: str = "seq_cst") -> None:
+def atomic_store(dst: object, src: object, memory_order: str = "seq_cst") -> None:
     _atomic("store", dst, src, memory_order, False)
 
 
-def atomic_exch(dst: Any, value: Any, memory_order: str | None = None) -> Value:
+def atomic_exch(dst: object, value: object, memory_order: str | None = None) -> Value:
     """Stores `value`, and gives what was there."""
     element = _element("exchange", dst)
     return update("exchange", element.tile, element.indices, [value], _order("exchange", memory_order), True)
 
 
-def atomic_cas(dst: Any, expected: Any, value: Any, memory_order: str | None = None) -> Value:
+def atomic_cas(dst: object, expected: object, value: object, memory_order: str | None = None) -> Value:
     """Stores `value` if the element has the bits of `expected`, and gives what was there."""
     element = _element("cas", dst)
     return update("cas", element.tile, element.indices, [value, expected], _order("cas", memory_order), True)
 
 
-def _vector_add(lanes: int, dst: Any, value: Any, return_prev: bool, memory_order: Any) -> Any:
+def _vector_add(lanes: int, dst: object, value: object, return_prev: bool, memory_order: object) -> Any:
     what, order = f"T.atomic_addx{lanes}", _order("add", memory_order)
     builder, destination = in_kernel(what), pointer_to(dst, what)
     _check_destination("add", destination.tile)
@@ -181,10 +181,10 @@ def _vector_add(lanes: int, dst: Any, value: Any, return_prev: bool, memory_orde
     return previous
 
 
-def atomic_addx2(dst: Any, value: Any, return_prev: bool = False, memory_order: str | None = None) -> Any:
+def atomic_addx2(dst: object, value: object, return_prev: bool = False, memory_order: str | None = None) -> Any:
     """Adds two neighbouring elements, from the given ones on. The previous values come as a local array."""
     return _vector_add(2, dst, value, bool(return_prev), memory_order)
 
 
-def atomic_addx4(dst: Any, value: Any, return_prev: bool = False, memory_order: str | None = None) -> Any:
+def atomic_addx4(dst: object, value: object, return_prev: bool = False, memory_order: str | None = None) -> Any:
     return _vector_add(4, dst, value, bool(return_prev), memory_order)

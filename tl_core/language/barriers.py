@@ -22,16 +22,16 @@ class Barriers(Buffer):
     """An array of barriers that count arrivals in phases."""
 
 
-def _emit(what: str, op: Op, *arguments: Any, **attrs: Any) -> None:
+def _emit(what: str, op: Op, *arguments: object, **attrs: object) -> None:
     builder = in_block(what)
     builder.emit(op.stmt(*arguments, span=builder.span, **attrs))
 
 
-def _int32(given: Any, what: str) -> Any:
+def _int32(given: object, what: str) -> Any:
     return convert(integer(given, what), "int32").expr
 
 
-def _named(what: str, op: Op, number: Any, threads: Any) -> None:
+def _named(what: str, op: Op, number: object, threads: object) -> None:
     launch = in_block(what).launch
     assert launch is not None
     count = launch.threads if threads is None else static_int(threads, "the number of threads", 1, launch.threads)
@@ -42,7 +42,7 @@ def _named(what: str, op: Op, number: Any, threads: Any) -> None:
     _emit(what, op, _int32(number, "a barrier's number"), count)
 
 
-def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
+def sync_threads(barrier_id: object = None, arrive_count: object = None) -> None:
     """Waits for the whole block, or at a numbered barrier for `arrive_count` threads."""
     if barrier_id is None:
         _emit("T.sync_threads", ops.SYNC_THREADS)
@@ -50,7 +50,7 @@ def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
         _named("T.sync_threads", ops.NAMED_SYNC, barrier_id, arrive_count)
 
 
-def named_barrier_arrive(barrier_id: Any, thread_count: Any) -> None:
+def named_barrier_arrive(barrier_id: object, thread_count: object) -> None:
     """Arrives at a numbered barrier without waiting."""
     _named("T.named_barrier_arrive", ops.NAMED_ARRIVE, barrier_id, thread_count)
 
@@ -60,7 +60,7 @@ def sync_grid() -> None:
     _emit("T.sync_grid", ops.SYNC_GRID)
 
 
-def alloc_barrier(arrive_count: Any) -> Barriers:
+def alloc_barrier(arrive_count: object) -> Barriers:
     """One barrier, or one for each count in a list. A phase ends when that many threads have arrived."""
     listed = arrive_count if isinstance(arrive_count, list | tuple) else [arrive_count]
     counts = [static_int(count, "a barrier's count", 1, 2**20 - 1) for count in listed]
@@ -68,14 +68,14 @@ def alloc_barrier(arrive_count: Any) -> Barriers:
     return allocate(name, len(counts), "uint64", Scope.SHARED, Barriers, arrivals=counts)
 
 
-def create_list_of_mbarrier(*counts: Any) -> None:
+def create_list_of_mbarrier(*counts: object) -> None:
     """Barriers that are then named by their numbers, as in earlier releases of TileLang."""
     launch = in_block("T.create_list_of_mbarrier").launch
     assert launch is not None
     launch.barriers = alloc_barrier(counts[0] if len(counts) == 1 else counts)
 
 
-def _barrier(given: Any, what: str) -> TensorRegion:
+def _barrier(given: object, what: str) -> TensorRegion:
     launch = in_block(what).launch
     is_barrier = isinstance(given, Element) and isinstance(given.tile.base, Barriers)
     if launch and launch.barriers is not None and isinstance(given, int | Value) and not is_barrier:
@@ -87,30 +87,30 @@ def _barrier(given: Any, what: str) -> TensorRegion:
     return pointer_to(given, what).region()
 
 
-def _within_the_block(name: str, given: Any) -> None:
+def _within_the_block(name: str, given: object) -> None:
     if given is not None:
         raise fault(f"{name} is for clusters by hand, which are not supported", "Leave it out, and use T.Kernel.")
 
 
-def barrier_arrive(mbarrier: Any, cta_id: Any = None) -> None:
+def barrier_arrive(mbarrier: object, cta_id: object = None) -> None:
     """One arrival for each thread that gets here."""
     _within_the_block("cta_id", cta_id)
     _emit("T.barrier_arrive", ops.BARRIER_ARRIVE, _barrier(mbarrier, "T.barrier_arrive"))
 
 
-def barrier_wait(mbarrier: Any, parity: Any) -> None:
+def barrier_wait(mbarrier: object, parity: object) -> None:
     """Waits while the barrier's current phase has this parity."""
     _emit("T.barrier_wait", ops.BARRIER_WAIT, _barrier(mbarrier, "T.barrier_wait"), _int32(parity, "a parity"))
 
 
 def tma_copy(
-    src: Any,
-    dst: Any,
+    src: object,
+    dst: object,
     *,
     barrier: Any = None,
     cluster_mask: Any = None,
-    leader_scope_threads: Any = None,
-    eviction_policy: Any = None,
+    leader_scope_threads: object = None,
+    eviction_policy: object = None,
     annotations: Any = None,
 ) -> None:
     """A copy that may finish late, but before the barrier's current phase ends. It arrives only if told to.
@@ -130,7 +130,7 @@ def tma_copy(
                 _emit("T.tma_copy", ops.BARRIER_ARRIVE, *named, once=True)
 
 
-def set_max_nreg(reg_count: int, is_inc: Any) -> None:
+def set_max_nreg(reg_count: int, is_inc: object) -> None:
     """`setmaxnreg`: moves registers between the block's warp groups. It changes only speed."""
     count = static_int(reg_count, "the number of registers", 24, 256)
     if count % 8:

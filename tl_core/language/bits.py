@@ -1,19 +1,17 @@
 """CUDA's functions on the bits of a word."""
 
-from typing import Any
-
 from tl_core.ir.dtypes import bits
 from tl_core.language.scalars import clz, popcount
 from tl_core.language.values import Value, as_value, convert, integer, named, select
 
 
-def ffs(value: Any) -> Value:
+def ffs(value: object) -> Value:
     """The place of the lowest bit that is set, counted from 1; 0 if there is none."""
     word = named(integer(value, "T.__ffs"), "word")
     return convert(bits(word.type) - clz(word & -word), "int32")
 
 
-def fns(mask: Any, base: Any, offset: Any) -> Value:
+def fns(mask: object, base: object, offset: object) -> Value:
     """The place of the `offset`-th set bit of 32, counted up from `base`, or down if `offset` is negative.
 
     With an offset of 0 it is `base`, if that bit is set. Where there is no such bit, the result has all bits set.

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tvm.ir import Span
+
 from tl_core.ir import ops
 from tl_core.ir.dtypes import SCALE, TF32, bits, computed_as, is_float
 from tl_core.ir.rounding import DIRECTED, ROUNDINGS, Conversion
@@ -14,12 +16,14 @@ _SYNONYMS = {"rd": "rm", "ru": "rp"}
 _TO_WHOLE = {"rn": "rint", "rna": "round", "rz": "trunc", "rm": "floor", "rp": "ceil"}
 
 
-def rounding_mode(given: Any, allowed: tuple[str, ...] = ROUNDINGS) -> str:
+def rounding_mode(given: object, allowed: tuple[str, ...] = ROUNDINGS) -> str:
     mode = choice("the rounding mode", given, (*allowed, *_SYNONYMS))
     return _SYNONYMS.get(mode, mode)
 
 
-def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None, span: Any = None) -> Value:
+def cast(
+    value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None, span: Span | None = None
+) -> Value:
     """`value` in another dtype. By default floats round to nearest even, float8 saturates, and integers wrap."""
     name, mode = dtype_name(dtype), round and rounding_mode(round)
     if not isinstance(sat, bool):

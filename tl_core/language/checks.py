@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tvm_ffi
 from tvm import ir, tirx
-from tvm.ir import Expr, TensorLoad, TensorRegion, Var
+from tvm.ir import Expr, Span, TensorLoad, TensorRegion, Var
 from tvm.tirx import ForKind, PrimFunc, Stmt
 
 from tl_core.errors import CompileError
@@ -62,7 +62,7 @@ def _is_made(program: PrimFunc, number: int) -> bool:
     return any(number in program.attrs.get(key, ()) for key in ("out_idx", "workspace"))
 
 
-def _unbound(var: Var, span: Any) -> CompileError:
+def _unbound(var: Var, span: Span | None) -> CompileError:
     if is_symbol(var):
         return CompileError(
             f"no argument gives the symbol {var.name} ({dtype_of(var)}) its value",
@@ -74,7 +74,7 @@ def _unbound(var: Var, span: Any) -> CompileError:
     )
 
 
-def _certain_accesses(node: Any) -> Iterator[TensorLoad]:
+def _certain_accesses(node: object) -> Iterator[TensorLoad]:
     """The loads that happen whenever `node` is evaluated."""
     skipped: set[Any] = set()
     for lazy in nodes.find(node, (tirx.And, tirx.Or, ir.Call)):
@@ -135,7 +135,7 @@ class _Checker:
         self.defined.add(var)
         self.forms[var], self.steps[var] = Linear(0, {var: 1}), nodes.static(extent) or 1
 
-    def _require_defined(self, node: Any, span: Any) -> set[Var]:
+    def _require_defined(self, node: object, span: Span | None) -> set[Var]:
         used = nodes.variables(node)
         for var in used - self.defined:
             if not is_address_space(var):
@@ -196,7 +196,7 @@ class _Checker:
                 "A fragment belongs to the whole block. For a value in each thread, use T.alloc_local or T.alloc_var.",
             )
 
-    def _head(self, node: Any, stmt: Stmt, certain: bool) -> bool:
+    def _head(self, node: object, stmt: Stmt, certain: bool) -> bool:
         """Checks what a statement itself evaluates, and tells whether that mentions the thread's index."""
         used = self._require_defined(node, stmt.span)
         if any(nodes.is_buffer(var) and nodes.scope_of(var) != Scope.GLOBAL for var in used):
@@ -219,7 +219,7 @@ class _Checker:
                 f"Call T.finalize_reducer({buffer.name}) first.",
             )
 
-    def _check_range(self, buffer: Var, place: Any, node: Any, stmt: Stmt, certain: bool) -> None:
+    def _check_range(self, buffer: Var, place: Any, node: object, stmt: Stmt, certain: bool) -> None:
         is_region = isinstance(place, TensorRegion)
         starts = nodes.starts_of(place) if is_region else place.indices
         extents = nodes.extents_of(place) if is_region else [1] * len(starts)

@@ -34,7 +34,9 @@ def attr(node: Any, attr_key: str, value: Any) -> Iterator[None]:
     del reducers[depth:]
 
 
-def tvm_thread_allreduce(size: Any, value: Any, condition: Any, result: Any, *threads: Any, dtype: Any = None) -> None:
+def tvm_thread_allreduce(
+    size: object, value: object, condition: object, result: object, *threads: Any, dtype: object = None
+) -> None:
     """Combines `value` among the threads that differ only in the given indices, and gives each the result."""
     reducers = in_block("T.tvm_thread_allreduce").reducers
     if not reducers or len(reducers[-1].identity) != 1 or not isinstance(result, Element | Variable):
@@ -74,7 +76,7 @@ def _through_shared(value: Value, combine: Callable[[Any, Any], Any], first: Val
     return named(total.read([0]), "partial")
 
 
-def syncthreads_count(predicate: Any) -> Value:
+def syncthreads_count(predicate: object) -> Value:
     """Waits for the block, and gives the number of its threads for which the predicate holds."""
     in_block("T.syncthreads_count")
     offers = _offered(convert(as_value(truth(predicate)), "int32"))
@@ -83,9 +85,9 @@ def syncthreads_count(predicate: Any) -> Value:
     return named(count.read([0]), "count")
 
 
-def syncthreads_or(predicate: Any) -> Value:
+def syncthreads_or(predicate: object) -> Value:
     return convert(syncthreads_count(predicate) != 0, "int32")
 
 
-def syncthreads_and(predicate: Any) -> Value:
+def syncthreads_and(predicate: object) -> Value:
     return 1 - syncthreads_or(as_value(truth(predicate)) == False)  # noqa: E712

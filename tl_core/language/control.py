@@ -32,7 +32,7 @@ Thunk = Callable[[], Any]
 
 
 @contextmanager
-def only_if(*conditions: Any) -> Iterator[None]:
+def only_if(*conditions: object) -> Iterator[None]:
     """The statements emitted inside run only where all the conditions hold."""
     if not conditions:
         yield
@@ -65,7 +65,7 @@ def _reading_now(chosen: Value) -> Value:
     return with_digits(Value(chosen.expr, from_ir(chosen.expr).moment, chosen.size, chosen.type), chosen.precise)
 
 
-def choose(condition: Any, first: Thunk, second: Thunk) -> Any:
+def choose(condition: object, first: Thunk, second: Thunk) -> Any:
     """`first() if condition else second()`."""
     if isinstance(condition, Lanes):
         return each_lane(select, condition, first(), second())
@@ -97,7 +97,7 @@ def _branched(test: Value, pairs: list[tuple[Value, Value]], blocks: tuple[Block
     return [named(result.read([lane]), "value") for lane in range(len(pairs))]
 
 
-def logical(is_and: bool, left: Any, *rest: Thunk) -> Any:
+def logical(is_and: bool, left: object, *rest: Thunk) -> Any:
     """`and` or `or` in a condition. Once a device value takes part, the result is a bool."""
     return either(is_and, truth(left), *(lambda right=right: truth(right()) for right in rest))
 
@@ -114,7 +114,7 @@ def _as_logical(is_and: bool, test: Value, result: Value) -> Any:
     return derived((tirx.And if is_and else tirx.Or)(first, second), result)
 
 
-def either(is_and: bool, left: Any, *rest: Thunk) -> Any:
+def either(is_and: bool, left: object, *rest: Thunk) -> Any:
     """`and` or `or`, outside a condition. As in Python, the result is one of the operands."""
     if not rest:
         return left
@@ -127,7 +127,7 @@ def either(is_and: bool, left: Any, *rest: Thunk) -> Any:
     return _as_logical(is_and, test, result) if is_bool and result.type == "bool" else result
 
 
-def compare(left: Any, *links: tuple[str, Thunk]) -> Any:
+def compare(left: object, *links: tuple[str, Thunk]) -> Any:
     """A chain such as `a < b <= c`. Each link is the name of an operator, and its right side."""
     (name, thunk), *rest = links
     right = thunk()
@@ -141,7 +141,7 @@ def compare(left: Any, *links: tuple[str, Thunk]) -> Any:
     return logical(True, result, lambda: compare(right, *rest)) if rest else result
 
 
-def _has_no_identity(a: Any, b: Any) -> bool:
+def _has_no_identity(a: object, b: object) -> bool:
     are_numbers = all(isinstance(side, Value | int | float) for side in (a, b))
     return are_numbers and a is not b and any(isinstance(side, Value) for side in (a, b))
 
@@ -197,14 +197,14 @@ def _state(op: Any, condition: Value, **attrs: Any) -> None:
         builder.emit(stmt)
 
 
-def device_assert(condition: Any, msg: str = "", no_stack_info: bool = False) -> None:
+def device_assert(condition: object, msg: str = "", no_stack_info: bool = False) -> None:
     """Stops the kernel with an error unless the condition holds."""
     test = truth(condition)
     if test is not True:
         _state(ops.ASSERT, test if isinstance(test, Value) else Value(nodes.const(False, "bool")), message=str(msg))
 
 
-def assume(cond: Any) -> None:
+def assume(cond: object) -> None:
     """A promise that the compiler may use. The `cpu` target checks it."""
     test = truth(cond)
     if test is False:
@@ -216,7 +216,7 @@ def assume(cond: Any) -> None:
 class If:
     """`with T.If(condition):` holds a `with T.Then():`, and perhaps a `with T.Else():`."""
 
-    def __init__(self, condition: Any) -> None:
+    def __init__(self, condition: object) -> None:
         self.condition = operand(condition)
 
     def __enter__(self) -> None:
@@ -227,7 +227,7 @@ class If:
         self._checked = len(self._block.items)
         builder.conditions.append(self)
 
-    def __exit__(self, error: Any, *_: Any) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         in_kernel("T.If").conditions.pop()
         if error is None:
             self._require_only_arms()
@@ -262,7 +262,7 @@ def Else() -> Any:
     return _arm("T.Else", False)
 
 
-def evaluate(value: Any) -> None:
+def evaluate(value: object) -> None:
     """Does nothing more: a call has had its effect by the time it is an argument."""
     if isinstance(value, ir.Call):
         builder = in_kernel("T.evaluate")

@@ -48,7 +48,7 @@ def _lined_up(tile: Tile, other: Tile) -> Tile:
     return tile.part([0] * tile.ndim, extents) if tile.shape else tile
 
 
-def matched(what: str, source: Any, destination: Any) -> tuple[Tile, Tile]:
+def matched(what: str, source: object, destination: object) -> tuple[Tile, Tile]:
     """Both sides as tiles of one shape. Where an extent is known only at run time, the smaller one counts."""
     a, b = as_tile(source, f"the source of {what}"), as_tile(destination, f"the destination of {what}")
     if isinstance(source, Element | Variable) and isinstance(destination, Tile):
@@ -89,7 +89,7 @@ def staged(tile: Tile, scope: str | None = None) -> Tile:
     return temporary
 
 
-def emit_copy(what: str, src: Any, dst: Any, barrier: Sequence[Any] = (), **attrs: Any) -> None:
+def emit_copy(what: str, src: object, dst: object, barrier: Sequence[Any] = (), **attrs: object) -> None:
     src, dst = scalars_of(src), scalars_of(dst)
     source, destination = matched(what, src, dst)
     own = is_local(source, destination) or not (isinstance(src, Tile) or isinstance(dst, Tile))
@@ -109,15 +109,15 @@ def emit_copy(what: str, src: Any, dst: Any, barrier: Sequence[Any] = (), **attr
 
 
 def copy(
-    src: Any,
-    dst: Any,
-    coalesced_width: Any = None,
+    src: object,
+    dst: object,
+    coalesced_width: object = None,
     disable_tma: bool = False,
-    eviction_policy: Any = None,
+    eviction_policy: object = None,
     *,
     annotations: Any = None,
-    loop_layout: Any = None,
-    prefer_instruction: Any = None,
+    loop_layout: object = None,
+    prefer_instruction: object = None,
 ) -> None:
     """Copies a tile, converting its dtype. One side may be just the first element."""
     (disable_tma,) = arguments_in(annotations, "T.copy", disable_tma=disable_tma)
@@ -125,7 +125,7 @@ def copy(
     emit_copy("T.copy", src, dst, (), **attrs)
 
 
-def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
+def transpose(src: object, dst: object, annotations: object = None) -> None:
     """Copies a matrix with its axes exchanged."""
     source, destination = as_tile(src, "the source of T.transpose"), as_tile(dst, "the destination of T.transpose")
     if source.ndim != 2 or destination.ndim != 2 or not all(map(same_size, source.shape, destination.shape[::-1])):
@@ -136,7 +136,7 @@ def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
         destination.write([row, column], source.read([column, row]))
 
 
-def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
+def fill(buffer: object, value: object, annotations: object = None) -> None:
     """Sets every element of a tile."""
     buffer = scalars_of(buffer)
     tile = as_tile(buffer, "the destination of T.fill")
@@ -153,20 +153,20 @@ def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
         tile.write(indices, stored)
 
 
-def clear(buffer: Any, annotations: Any = None) -> None:
+def clear(buffer: object, annotations: object = None) -> None:
     fill(buffer, 0)
 
 
 def im2col(
-    img: Any,
-    col: Any,
-    nhw_step: Any,
-    c_step: Any,
+    img: object,
+    col: object,
+    nhw_step: object,
+    c_step: object,
     kernel: int,
     stride: int,
     dilation: int,
-    pad: Any,
-    eviction_policy: Any = None,
+    pad: object,
+    eviction_policy: object = None,
     annotations: Any = None,
 ) -> None:
     """Gathers one tile of the patch matrix of an NHWC image: rows are output pixels, columns (kh, kw, channel)."""

@@ -31,7 +31,7 @@ ALIASES = {
 _SCALARS = (*dtypes.SCALARS, dtypes.TF32)
 
 
-def _spelt(given: Any) -> str:
+def _spelt(given: object) -> str:
     if isinstance(given, type) and issubclass(given, np.generic):
         given = np.dtype(given)
     name = given.__name__ if isinstance(given, type) else str(given).removeprefix("torch.")
@@ -39,12 +39,12 @@ def _spelt(given: Any) -> str:
     return dtypes.with_lanes(ALIASES.get(scalar, scalar), lanes)
 
 
-def is_dtype(given: Any) -> bool:
+def is_dtype(given: object) -> bool:
     scalar, lanes = dtypes.split_lanes(_spelt(given))
     return scalar in _SCALARS and 1 <= lanes <= limits.LANES
 
 
-def dtype_name(given: Any) -> str:
+def dtype_name(given: object) -> str:
     """The IR's name for a string, a `T.` dtype, a NumPy or PyTorch dtype, or Python's int, float or bool."""
     name = _spelt(given)
     if name in _SCALARS:
@@ -65,7 +65,7 @@ class DType(str):
 
     __slots__ = ()
 
-    def __new__(cls, given: Any) -> "DType":
+    def __new__(cls, given: object) -> "DType":
         return super().__new__(cls, _spelt(given) if is_dtype(given) else dtype_name(given))
 
     __call__: ClassVar[Callable[..., Any]]

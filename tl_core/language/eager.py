@@ -74,7 +74,7 @@ def _words(tree: ast.FunctionDef) -> set[str]:
     return set(re.findall(r"\w+", ast.unparse(tree)))
 
 
-def _at_run_time(annotation: Any) -> bool:
+def _at_run_time(annotation: object) -> bool:
     kinds = (TensorType, type(parameters.Tensor), DType, parameters.ptr)
     return isinstance(annotation, kinds) or annotation is parameters.ptr or annotation is parameters.dynamic
 
@@ -148,7 +148,7 @@ class Template:
         with builder.active():
             tracer, made = self._start(builder, seen), {}
 
-            def declare(name: str, annotation: Any) -> None:
+            def declare(name: str, annotation: object) -> None:
                 made[name] = tracer.names[name] = parameter(name, _filled(name, annotation, arguments.get(name)))
 
             self._run(tracer, arguments, declare)
@@ -194,7 +194,7 @@ class Template:
             wanted.add(name)
             return known[name] if name in known else Value(symbol(name, dtype))
 
-        def declare(name: str, annotation: Any) -> None:
+        def declare(name: str, annotation: object) -> None:
             declared[name] = annotation
             tracer.names[name] = parameter(name, _filled(name, annotation, arguments.get(name)))
             if awaited <= declared.keys():
@@ -230,7 +230,7 @@ def _logical(annotation: TensorType, argument: Any) -> Described:
     return Described(tuple(shape), argument.dtype, strides)
 
 
-def _filled(name: str, annotation: Any, argument: Any) -> Any:
+def _filled(name: str, annotation: object, argument: object) -> Any:
     """The annotation, with whatever it leaves open taken from the argument."""
     if isinstance(annotation, type(parameters.Tensor)):
         annotation = TensorType(None, None)
@@ -268,7 +268,7 @@ def _solve(declared: Mapping[str, Any], arguments: Mapping[str, Any], wanted: se
             pairs = [*zip(annotation.shape or (), shape), *zip(annotation.strides, strides or ())]
             equations += [(size.expr, int(actual)) for size, actual in pairs if isinstance(size, Value)]
 
-    def value_at(expr: Any, values: Mapping[str, int]) -> Any:
+    def value_at(expr: object, values: Mapping[str, int]) -> Any:
         used = {
             var: nodes.const(values[var.name], str(var.ty.dtype)) for var in nodes.variables(expr) if var.name in values
         }

@@ -22,7 +22,7 @@ from tl_core.language.values import Lanes, Value, as_value, cast_to, convert, ma
 from tl_core.language.vector_tiles import VectorTile
 
 
-def print(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id: int = 0) -> None:
+def print(obj: object = None, msg: str = "", warp_group_id: int = 0, warp_id: int = 0) -> None:
     """Prints a line: a value once for each thread or parallel step, and a tile once for each element."""
     builder, lead = in_kernel("T.print"), f"{msg} " if msg else ""
     if obj is None or isinstance(obj, str):
@@ -50,7 +50,7 @@ def _dtype_first(what: str, arguments: tuple[Any, ...], options: dict[str, Any])
     return tuple(given)
 
 
-def call_extern(*arguments: Any, **options: Any) -> Value | None:
+def call_extern(*arguments: object, **options: object) -> Value | None:
     """(dtype, name, arguments...): calls a C++ function. Buffers and pointers are passed as addresses."""
     builder = in_kernel("T.call_extern")
     dtype, name, *args = _dtype_first("T.call_extern", arguments, options)
@@ -83,7 +83,7 @@ def _const_pointers(name: str, preludes: list[str | None]) -> set[int]:
     return set.intersection(*pointers) if pointers else set()
 
 
-def _passed(argument: Any) -> tuple[Any, str]:
+def _passed(argument: object) -> tuple[Any, str]:
     """An argument of `ops.EXTERN`, and what the function may do through it."""
     if isinstance(argument, str):
         return 0, "-"
@@ -109,7 +109,7 @@ _WITHOUT_FUNCTION = {"max_nan": lanewise(max_or_nan), "min_nan": lanewise(min_or
 
 
 def intrinsic_caller(functions: Mapping[str, Any]) -> Callable[..., Any]:
-    def call_intrin(*arguments: Any, **options: Any) -> Any:
+    def call_intrin(*arguments: object, **options: object) -> Any:
         """(dtype, op, arguments...): one of TileLang's or TVM's ops, given by its name or as an `Op`."""
         dtype, op, *args = _dtype_first("T.call_intrin", arguments, options)
         full_name = str(getattr(op, "name", op))
@@ -125,7 +125,7 @@ def intrinsic_caller(functions: Mapping[str, Any]) -> Callable[..., Any]:
     return call_intrin
 
 
-def dp4a(A: Any, B: Any, C: Any) -> None:
+def dp4a(A: object, B: object, C: object) -> None:
     """Adds to the int32 element C the products of four int8 elements, from A and from B on."""
     a, b, total = (pointer_to(side, "T.dp4a") for side in (A, B, C))
     if (a.tile.type, b.tile.type) != ("int8", "int8") or bits(total.tile.type) != 32 or is_float(total.tile.type):

@@ -65,7 +65,7 @@ def _calls_select(node: ast.AST) -> bool:
     return (getattr(function, "attr", None) or getattr(function, "id", None)) in ("if_then_else", "Select")
 
 
-def _copied(node: Any) -> Any:
+def _copied(node: object) -> Any:
     """A copy of the syntax alone. Other threads may be adding to what is kept on the nodes."""
     if isinstance(node, list):
         return [_copied(item) for item in node]

@@ -17,7 +17,7 @@ from tl_core.language.values import as_value, convert
 __all__ = ["emit", "fault", "region", "value"]
 
 
-def region(tile: Any) -> TensorRegion:
+def region(tile: object) -> TensorRegion:
     """The IR for a buffer, a slice or one element. Each of these also has `dtype`, and the first two `shape`."""
     found = as_tile(tile, "this argument").as_region()
     if found is None:
@@ -30,7 +30,7 @@ def value(number: Any, dtype: Any = None) -> Expr:
     return (as_value(number) if dtype is None else convert(number, dtype_name(dtype))).expr
 
 
-def emit(op: Op, *arguments: Any, **attrs: Any) -> None:
+def emit(op: Op, *arguments: object, **attrs: object) -> None:
     """Adds a call of `op` at the user's current line."""
     builder = (in_block if op.level is Level.TILE else in_kernel)(op.name)
     builder.emit(op.stmt(*arguments, span=builder.span, **attrs))

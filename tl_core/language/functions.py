@@ -37,7 +37,7 @@ def enclosing_names(function: FunctionType) -> dict[str, Any]:
     return names
 
 
-def plain_function(given: Any, decorator: str) -> FunctionType:
+def plain_function(given: object, decorator: str) -> FunctionType:
     if not isinstance(given, FunctionType) or given.__name__ == "<lambda>":
         raise fault(f"{decorator} goes on a function made with `def`, not on {given!r}")
     return given
@@ -79,7 +79,7 @@ def annotation_of(tracer: Tracer, function: FunctionType, name: str) -> Any:
     return found
 
 
-def finish(tracer: Tracer, name: str, given: Sequence[Any], **more: Any) -> tirx.PrimFunc:
+def finish(tracer: Tracer, name: str, given: Sequence[Any], **more: object) -> tirx.PrimFunc:
     """The function that was traced. The tensors that it made follow its parameters."""
     builder, result = tracer.builder, tracer.result
     returned = list(result) if isinstance(result, tuple | list) else [] if result is None else [result]
@@ -107,7 +107,7 @@ def finish(tracer: Tracer, name: str, given: Sequence[Any], **more: Any) -> tirx
     return checks.checked(program)
 
 
-def prim_func(func: Any = None, *, private: bool = False, check_well_formed: bool = True) -> Any:
+def prim_func(func: object = None, *, private: bool = False, check_well_formed: bool = True) -> Any:
     """Turns a function into a program: a `tirx.PrimFunc` of tile IR."""
     if func is None:
         return prim_func
@@ -125,7 +125,7 @@ def prim_func(func: Any = None, *, private: bool = False, check_well_formed: boo
         return finish(tracer, function.__name__, parameters)
 
 
-def _is_reference(annotation: Any) -> bool:
+def _is_reference(annotation: object) -> bool:
     if isinstance(annotation, str):
         return annotation.split("[")[0].endswith(("Ref", "T.Var"))
     return annotation is Ref or annotation is Var
@@ -138,10 +138,10 @@ class Macro:
         functools.update_wrapper(self, function)
         self.function, self.signature = function, inspect.signature(function)
 
-    def __get__(self, owner: Any, kind: Any = None) -> Callable[..., Any]:
+    def __get__(self, owner: object, kind: object = None) -> Callable[..., Any]:
         return self if owner is None else MethodType(self, owner)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         builder = in_function(f"the macro {self.function.__name__}")
         try:
             given = self.signature.bind(*args, **kwargs)
@@ -173,6 +173,6 @@ class Macro:
             tracer.bind(name, value)
 
 
-def macro(func: Any = None) -> Any:
+def macro(func: object = None) -> Any:
     """Lets a helper function use device control flow, loops and names."""
     return macro if func is None else Macro(plain_function(func, "@T.macro"))

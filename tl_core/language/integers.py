@@ -120,7 +120,7 @@ def ravel(indices: Any, shape: Any) -> Any:
     return flat
 
 
-def unravel(flat: Any, shape: Any) -> list[Any]:
+def unravel(flat: object, shape: Any) -> list[Any]:
     """The row-major coordinates of an offset. One that lies outside the shape does so on the first axis."""
     indices = []
     for size in reversed(shape[1:]):

@@ -26,11 +26,11 @@ WARP_GROUP = 128
 
 @contextmanager
 def Kernel(
-    *blocks: Any,
-    threads: Any = None,
+    *blocks: object,
+    threads: object = None,
     is_cpu: bool = False,
     prelude: str | None = None,
-    cluster_dims: Any = None,
+    cluster_dims: object = None,
     name: str | None = None,
 ) -> Iterator[Any]:
     """A launch of a grid of blocks. It gives the block's index along each axis. A kernel has its program's name."""
@@ -76,7 +76,7 @@ def thread_number() -> Value:
     return Value(_launch("the thread's index").thread)
 
 
-def _along(items: list[Any], dim: Any, missing: Any) -> Any:
+def _along(items: list[Any], dim: object, missing: object) -> Any:
     axis = static_int(dim, "the axis", 0, 2)
     return items[axis] if axis < len(items) else missing
 
@@ -217,15 +217,15 @@ def annotate_safe_value(safe_value_map: Mapping[Any, Any]) -> None:
         launch.safe_values[tensor.base] = named(convert(value, tensor.type), "safe")
 
 
-def annotate_compile_flags(flags: Any) -> None:
+def annotate_compile_flags(flags: object) -> None:
     """Flags for this program, before those given to `compile` or `jit`."""
     annotate_pass_configs({"tl.compile_flags": flags})
 
 
-def ignored_hint(*arguments: Any, **options: Any) -> None:
+def ignored_hint(*arguments: object, **options: object) -> None:
     """Tunes a part of TileLang that this compiler does by itself. It has no effect."""
 
 
-def unchanged(value: Any) -> Any:
+def unchanged(value: object) -> Any:
     """Tells TileLang something about a value that this compiler does not need."""
     return value

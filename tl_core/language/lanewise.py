@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from tvm.ir import Span
+
 from tl_core.ir.dtypes import split_lanes
 from tl_core.language import scalars
 from tl_core.language.dtypes import DType, is_dtype
@@ -22,7 +24,7 @@ def lanewise(function: Callable[..., Any]) -> Callable[..., Any]:
     """TileLang's functions also take a `span` and a `dtype`, and use neither."""
 
     @functools.wraps(function)
-    def wrapper(*arguments: Any, span: Any = None, dtype: Any = None, **options: Any) -> Any:
+    def wrapper(*arguments: object, span: Span | None = None, dtype: object = None, **options: object) -> Any:
         if options:
             arguments += tuple(options.pop(name) for name in _OPERANDS if name in options)
         if any(isinstance(argument, Lanes) for argument in arguments):
@@ -32,7 +34,7 @@ def lanewise(function: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def cast(value: Any, dtype: Any, *options: Any, span: Any = None, **named_options: Any) -> Any:
+def cast(value: Any, dtype: Any, *options: Any, span: Span | None = None, **named_options: Any) -> Any:
     """`value` in another dtype: see `scalars.cast`."""
     scalar, count = split_lanes(str(dtype))
     if count == 1 and not isinstance(value, Lanes):
@@ -41,11 +43,11 @@ def cast(value: Any, dtype: Any, *options: Any, span: Any = None, **named_option
     return Vector(scalars.cast(lane, scalar, *options, **named_options) for lane in spread(value, count))
 
 
-def Cast(dtype: Any, value: Any, annotations: Any = None, span: Any = None) -> Any:
+def Cast(dtype: Any, value: Any, annotations: Any = None, span: Span | None = None) -> Any:
     return cast(value, dtype, **(annotations or {}))
 
 
-def reinterpret(value: Any, dtype: Any, span: Any = None) -> Any:
+def reinterpret(value: object, dtype: object, span: Span | None = None) -> Any:
     """The same bits as another dtype of the same width. The arguments may come in either order."""
     if isinstance(value, str | type):
         value, dtype = dtype, value
@@ -58,7 +60,7 @@ abs2, max2, min2, fma2 = lanewise(scalars.abs), lanewise(scalars.max), lanewise(
 
 
 @lanewise
-def clamp_symmetric(x: Any, limit: Any) -> Any:
+def clamp_symmetric(x: Any, limit: object) -> Any:
     """`x`, with its magnitude held to that of `limit`, and its sign changed if `limit` is negative."""
     bound = convert(limit, as_value(x).type)
     return scalars.copysign(scalars.min(abs(x), abs(bound)), x) * scalars.copysign(convert(1, bound.type), bound)

@@ -22,11 +22,11 @@ from tl_core.language.values import constant, select, static_int
 class Layout:
     """A map from the coordinates of a shared tile or a tensor to its addresses."""
 
-    def __init__(self, shape: Any, forward_fn: Callable[..., Any] | None = None, kind: str | None = None) -> None:
+    def __init__(self, shape: object, forward_fn: Callable[..., Any] | None = None, kind: str | None = None) -> None:
         self.shape: tuple[Any, ...] = sizes(shape)  # one for a tensor may have run-time sizes
         self.forward_fn, self.kind = forward_fn, kind
 
-    def __call__(self, *indices: Any) -> list[Any]:
+    def __call__(self, *indices: object) -> list[Any]:
         mapped = indices if self.forward_fn is None else self.forward_fn(*indices)
         return list(mapped) if isinstance(mapped, tuple | list) else [mapped]
 
@@ -46,7 +46,7 @@ class Fragment(Layout):
 
     def __init__(
         self,
-        shape: Any,
+        shape: object,
         forward_fn: Callable[..., Any] | None = None,
         forward_thread_fn: Callable[..., Any] | None = None,
         replicate: int = 1,

@@ -44,7 +44,7 @@ class Loop:
 
 @contextmanager
 def nest(
-    extents: Sequence[Size], kind: ForKind, names: Sequence[str] = (), **annotations: Any
+    extents: Sequence[Size], kind: ForKind, names: Sequence[str] = (), **annotations: object
 ) -> Iterator[list[Value]]:
     """Loops inside each other, one for each extent."""
     builder, bounds = in_kernel("a loop"), [as_value(extent).expr for extent in extents]
@@ -103,7 +103,7 @@ def _one_parallel_nest(body: list[Stmt], outer: list[ir.Var]) -> Stmt:
     return last
 
 
-def _counted(kind: ForKind, start: Any, stop: Any, step: Any, **annotations: Any) -> Loop:
+def _counted(kind: ForKind, start: object, stop: object, step: object, **annotations: object) -> Loop:
     start, stop = (0, start) if stop is None else (start, stop)
     first, end = index(start, "a loop bound"), index(stop, "a loop bound")
     stride = settled(index(1 if step is None else step, "a loop step"))
@@ -127,38 +127,38 @@ def _counted(kind: ForKind, start: Any, stop: Any, step: Any, **annotations: Any
     return Loop(1, enter, range(first, end, stride) if known else None)
 
 
-def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Loop:
+def serial(start: object, stop: object = None, step: object = None, *, annotations: object = None) -> Loop:
     """Each thread runs every step, in order."""
     return _counted(ForKind.SERIAL, start, stop, step)
 
 
 def unroll(
-    start: Any,
-    stop: Any = None,
-    step: Any = None,
+    start: object,
+    stop: object = None,
+    step: object = None,
     *,
     explicit: bool = False,
     unroll_factor: int | None = None,
-    annotations: Any = None,
+    annotations: object = None,
 ) -> Loop:
     """A serial loop that is written out. With an `unroll_factor`, how far is left to the toolchain."""
     return _counted(ForKind.UNROLLED if unroll_factor is None else ForKind.SERIAL, start, stop, step)
 
 
-def vectorized(start: Any, stop: Any = None, *, annotations: Any = None) -> Loop:
+def vectorized(start: object, stop: object = None, *, annotations: object = None) -> Loop:
     """A serial loop that uses vector instructions where it can."""
     return _counted(ForKind.VECTORIZED, start, stop, None)
 
 
 def Pipelined(
-    start: Any,
-    stop: Any = None,
+    start: object,
+    stop: object = None,
     num_stages: int = 0,
-    order: Any = None,
-    stage: Any = None,
-    sync: Any = None,
-    group: Any = None,
-    annotations: Any = None,
+    order: object = None,
+    stage: object = None,
+    sync: object = None,
+    group: object = None,
+    annotations: object = None,
 ) -> Loop:
     """A serial loop whose copies run up to `num_stages` steps ahead. The compiler makes the schedule."""
     return _counted(ForKind.SERIAL, start, stop, None, stages=static_int(num_stages, "num_stages", 0))
@@ -172,28 +172,33 @@ def _box(what: str, kind: ForKind, extents: Sequence[Any]) -> Loop:
 
 
 def Parallel(
-    *extents: Any,
-    coalesced_width: Any = None,
-    loop_layout: Any = None,
-    prefer_async: Any = None,
-    annotations: Any = None,
+    *extents: object,
+    coalesced_width: object = None,
+    loop_layout: object = None,
+    prefer_async: object = None,
+    annotations: object = None,
 ) -> Loop:
     """Independent steps, shared out among the threads of the block. Each happens once."""
     return _box("T.Parallel", ForKind.PARALLEL, extents)
 
 
-def parallel(start: Any, stop: Any = None, *, annotations: Any = None) -> Loop:
+def parallel(start: object, stop: object = None, *, annotations: object = None) -> Loop:
     """TVM's spelling of a parallel loop over one range."""
     return _box("T.parallel", ForKind.PARALLEL, [start]) if stop is None else _counted(ForKind.PARALLEL, start, stop, 1)
 
 
-def grid(*extents: Any) -> Loop:
+def grid(*extents: object) -> Loop:
     """Serial loops inside each other."""
     return _box("T.grid", ForKind.SERIAL, extents)
 
 
 def Persistent(
-    domain: Any, wave_size: Any, index: Any, group_size: Any = 8, num_stages: int = 0, annotations: Any = None
+    domain: object,
+    wave_size: object,
+    index: object,
+    group_size: object = 8,
+    num_stages: int = 0,
+    annotations: object = None,
 ) -> Loop:
     """This block's share of the coordinates in `domain`, when `wave_size` blocks take turns and this is `index`."""
     shape, (wave, first, group) = sizes(domain), sizes([wave_size, index, group_size], "an argument of T.Persistent")

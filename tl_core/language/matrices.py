@@ -25,7 +25,7 @@ class GemmWarpPolicy(IntEnum):
 _POLICIES = ("square", "rows", "columns")
 
 
-def _matrix(given: Any, what: str) -> Tile:
+def _matrix(given: object, what: str) -> Tile:
     tile = as_tile(given, f"{what} of T.gemm")
     if tile.ndim > 2 and all(map(is_one, tile.shape[:-2])):
         tile = tile[(0,) * (tile.ndim - 2)]  # type: ignore[assignment]
@@ -63,17 +63,17 @@ def _check_dtypes(a: Tile, b: Tile, c: Tile) -> None:
 
 
 def gemm(
-    A: Any,
-    B: Any,
-    C: Any,
+    A: object,
+    B: object,
+    C: object,
     transpose_A: bool = False,
     transpose_B: bool = False,
-    policy: Any = GemmWarpPolicy.Square,
-    clear_accum: Any = False,
+    policy: object = GemmWarpPolicy.Square,
+    clear_accum: object = False,
     k_pack: int = 1,
     wg_wait: int = 0,
     annotations: Any = None,
-    mbar: Any = None,
+    mbar: object = None,
 ) -> None:
     """C += A @ B, or C = A @ B with `clear_accum`."""
     builder, (wg_wait,) = in_block("T.gemm"), arguments_in(annotations, "T.gemm", wg_wait=wg_wait)
@@ -106,14 +106,14 @@ def gemm(
 
 
 def wgmma_gemm(
-    A: Any,
-    B: Any,
-    C: Any,
+    A: object,
+    B: object,
+    C: object,
     transpose_A: bool = False,
     transpose_B: bool = False,
-    policy: Any = GemmWarpPolicy.Square,
-    clear_accum: Any = False,
-    annotations: Any = None,
+    policy: object = GemmWarpPolicy.Square,
+    clear_accum: object = False,
+    annotations: object = None,
 ) -> None:
     """`gemm`, left under way until `wait_wgmma`."""
     gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, wg_wait=-1, annotations=annotations)

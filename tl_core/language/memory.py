@@ -23,7 +23,7 @@ _SCOPES = {
 }
 
 
-def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global", annotations: Any = None) -> Buffer:
+def alloc_buffer(shape: object, dtype: object = "float32", scope: str = "global", annotations: Any = None) -> Buffer:
     """A buffer in the named scope. Its contents are undefined at first."""
     arguments_in(annotations, "T.alloc_buffer")
     found = _SCOPES[choice("the scope", scope, _SCOPES)]
@@ -34,22 +34,22 @@ def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global", anno
     return of_vectors(allocate(builder.take_name(found), scalars, name, found), lanes)
 
 
-def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Buffer:
+def alloc_shared(shape: object, dtype: object, scope: str = "shared.dyn") -> Buffer:
     """A tile in the block's shared memory."""
     return alloc_buffer(shape, dtype, scope)
 
 
-def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Buffer:
+def alloc_fragment(shape: object, dtype: object, scope: str = "local.fragment") -> Buffer:
     """A tile spread over the registers of the block's threads."""
     return alloc_buffer(shape, dtype, scope)
 
 
-def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
+def alloc_local(shape: object, dtype: object, scope: str = "local") -> Buffer:
     """An array for each thread."""
     return alloc_buffer(shape, dtype, scope)
 
 
-def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Variable:
+def alloc_var(dtype: object, *args: object, scope: str = "local.var", init: object = None) -> Variable:
     """A variable for each thread, which starts at `init` or else 0. Assigning to its name stores into it."""
     for argument in args:
         init = init if isinstance(argument, str) else argument
@@ -61,7 +61,7 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
     return Variable(buffer, [0], builder.traced)
 
 
-def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:
+def alloc_global(shape: object, dtype: object, scope: str = "global") -> Buffer:
     """A tensor that each call allocates, for launches to pass data through."""
     builder = in_function("a global allocation")
     found = [host_size(size, "the shape of a new tensor") for size in sizes(shape)]
@@ -70,7 +70,7 @@ def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:
     return tensor
 
 
-def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
+def empty(*shape: object, dtype: object = "float32") -> Buffer:
     """A tensor that each call allocates, and that the function may return."""
     if len(shape) > 1 and not isinstance(shape[-1], Integral | Value):
         shape, dtype = shape[:-1], shape[-1]

@@ -40,7 +40,7 @@ class Binding:
 Bindings = dict[str, Binding]
 
 
-def _on_device(value: Any) -> bool:
+def _on_device(value: object) -> bool:
     if isinstance(value, dict):
         value = list(value.values())
     return (
@@ -98,7 +98,7 @@ class Names(dict[str, Any]):
         """What a name means outside the function. `jit` learns what a program reads from the calls of this method."""
         return self._outer[name]
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         builder = in_function(name)
         self.bindings[name] = Binding(value, builder.span, builder.blocks[-1])
 

@@ -21,7 +21,7 @@ from tl_core.language.vector_tiles import VectorTile, in_scalars, of_vectors, sc
 _FROM_ARGUMENTS = "Make it of Python ints, T.dynamic sizes and integer parameters, with // or T.ceildiv to divide."
 
 
-def _each_name(names: Any, given: Any, make: Any) -> Any:
+def _each_name(names: object, given: object, make: Any) -> Any:
     if not isinstance(names, str) or not (split := re.findall(r"[^,\s]+", names)):
         raise fault(f"a symbol needs a name, not {names!r}")
     dtype = dtype_name(given)
@@ -34,7 +34,7 @@ def _each_name(names: Any, given: Any, make: Any) -> Any:
 class _Dynamic:
     """`T.dynamic("n")` is a size or stride that each call binds. `T.dynamic("m, n")` gives several."""
 
-    def __call__(self, name: str, dtype: Any = "int32") -> Any:
+    def __call__(self, name: str, dtype: object = "int32") -> Any:
         return _each_name(name, dtype, lambda name, dtype: Value(symbol(name, dtype)))
 
     def __getitem__(self, key: Any) -> Any:
@@ -44,7 +44,7 @@ class _Dynamic:
 dynamic = _Dynamic()
 
 
-def const(name: str, dtype: Any = "int32") -> Any:
+def const(name: str, dtype: object = "int32") -> Any:
     """In the eager style, sizes that are read from the arguments and compiled in."""
     make = in_function("T.const").constant
     if make is None:
@@ -62,7 +62,7 @@ class TensorType:
     lanes: int = 1
     """Of a vector dtype. The shape and dtype are then those of the scalars, which is what the caller passes."""
 
-    def __or__(self, other: Any) -> "TensorType":  # `T.Tensor(...) | None` marks an optional tensor
+    def __or__(self, other: object) -> "TensorType":  # `T.Tensor(...) | None` marks an optional tensor
         return self
 
     def buffer(self, name: str) -> Buffer:
@@ -71,11 +71,11 @@ class TensorType:
         return Buffer(name, self.shape, self.dtype, Scope.GLOBAL, self.strides)
 
 
-def is_open(size: Any) -> bool:
+def is_open(size: object) -> bool:
     return size is int or size is dynamic or size is None or size is Any
 
 
-def _axes(given: Any, what: str) -> tuple[Any, ...]:
+def _axes(given: object, what: str) -> tuple[Any, ...]:
     listed = list(given) if isinstance(given, tuple | list) else [given]
     sizes([0] * len(listed))  # the limit on the rank
     return tuple(size if is_open(size) else host_size(sizes([size], what)[0], what) for size in listed)
@@ -85,7 +85,13 @@ class _Annotation:
     """Takes its arguments in round or square brackets."""
 
     def __call__(
-        self, shape: Any, dtype: Any = "float32", data: Any = None, scope: Any = None, *, strides: Any = None
+        self,
+        shape: object,
+        dtype: object = "float32",
+        data: object = None,
+        scope: object = None,
+        *,
+        strides: object = None,
     ) -> Any:
         """With `data`, a tensor at that address."""
         if isinstance(data, tuple | list):  # as in T.Tensor[shape, dtype, strides]
@@ -109,13 +115,13 @@ class _Annotation:
         whole_shape = not isinstance(key, tuple) or all(isinstance(size, Integral | Value) for size in key)
         return self(key) if whole_shape else self(*key)
 
-    def __or__(self, other: Any) -> "_Annotation":
+    def __or__(self, other: object) -> "_Annotation":
         return self
 
 
 class _Strided(_Annotation):
     def __call__(  # type: ignore[override]
-        self, shape: Any, strides: Any, dtype: Any = "float32", scope: Any = None, *, data: Any = None
+        self, shape: object, strides: object, dtype: object = "float32", scope: object = None, *, data: object = None
     ) -> Any:
         return super().__call__(shape, dtype, data, strides=strides)
 
@@ -125,14 +131,14 @@ class _Buffer(_Annotation):
 
     def __call__(  # type: ignore[override]
         self,
-        shape: Any,
+        shape: object,
         dtype: Any = "float32",
         data: Any = None,
-        strides: Any = None,
+        strides: object = None,
         elem_offset: Any = None,
-        scope: Any = None,
-        align: Any = None,
-        offset_factor: Any = None,
+        scope: object = None,
+        align: object = None,
+        offset_factor: object = None,
     ) -> Any:
         if elem_offset is not None and data is None:
             raise fault("elem_offset needs `data`", "For a parameter, pass a slice of the tensor instead.")
@@ -148,14 +154,14 @@ Tensor, StridedTensor, ScopedBuffer = _Annotation(), _Strided(), _Buffer()
 class Ref:
     """Annotates a macro's parameter that refers to a variable or an element, so that assigning to it stores."""
 
-    def __class_getitem__(cls, dtype: Any) -> type:
+    def __class_getitem__(cls, dtype: object) -> type:
         return cls
 
 
 class PointerParameter:
     """`T.ptr` annotates a parameter that `T.make_tensor` gives its shape and dtype."""
 
-    def __init__(self, dtype: Any = None, storage_scope: str = "global") -> None:
+    def __init__(self, dtype: object = None, storage_scope: str = "global") -> None:
         self.name = ""
         self.tensor: Buffer | None = None
 
@@ -163,12 +169,12 @@ class PointerParameter:
 ptr = PointerParameter
 
 
-def element_dtype(given: Any) -> Any:
+def element_dtype(given: object) -> Any:
     """A table of `T.ptr` holds addresses."""
     return "int64" if given is ptr else given
 
 
-def parameter(name: str, annotation: Any) -> Buffer | VectorTile | Value | ptr:
+def parameter(name: str, annotation: object) -> Buffer | VectorTile | Value | ptr:
     """What the body sees of a parameter."""
     if isinstance(annotation, _Annotation):
         annotation = TensorType(None, None)

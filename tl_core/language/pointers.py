@@ -28,7 +28,7 @@ class Pointer:
     indices: Sequence[Size]
     access: str = "u"
 
-    def __add__(self, offset: Any) -> "Pointer":
+    def __add__(self, offset: object) -> "Pointer":
         """Further along in row-major order."""
         step = index(offset, "an offset")
         if isinstance(step, int) and step == 0:
@@ -44,7 +44,7 @@ class Pointer:
         return nodes.region(self.tile.base.var, [*map(to_ir, self.tile.locate(self.indices)[0])])
 
 
-def pointer_to(given: Any, what: str) -> Pointer:
+def pointer_to(given: object, what: str) -> Pointer:
     """The address of an element, or of a tile's first."""
     if isinstance(given, Pointer):
         return given
@@ -58,12 +58,17 @@ def pointer_to(given: Any, what: str) -> Pointer:
     return Pointer(tile.parent, tile.in_parent(indices)) if isinstance(tile, Slice) else Pointer(tile, indices)
 
 
-def address_of(obj: Any) -> Pointer:
+def address_of(obj: object) -> Pointer:
     return pointer_to(obj, "T.address_of")
 
 
 def access_ptr(
-    base: Any, access_type: Any = "r", *extents: Any, offset: Any = 0, extent: Any = None, ignore_last_ndim: int = 0
+    base: object,
+    access_type: Any = "r",
+    *extents: object,
+    offset: object = 0,
+    extent: object = None,
+    ignore_last_ndim: int = 0,
 ) -> Pointer:
     """An address, with what will be done through it: "r", "w" or "rw". The last axes may be taken from 0."""
     mode = {1: "r", 2: "w", 3: "rw"}.get(access_type, access_type)
@@ -73,7 +78,7 @@ def access_ptr(
     return Pointer(start.tile, indices, _ACCESS[choice("the access type", mode, _ACCESS)]) + offset
 
 
-def tvm_access_ptr(ptype: Any, data: Any, offset: Any, extent: Any, rw_mask: Any) -> Pointer:
+def tvm_access_ptr(ptype: object, data: object, offset: object, extent: object, rw_mask: object) -> Pointer:
     """The address `offset` elements of the dtype `ptype` into the memory at `data`."""
     start, dtype = access_ptr(data, rw_mask), str(DType(getattr(ptype, "dtype", ptype)))
     if dtype == start.tile.type:
@@ -82,7 +87,7 @@ def tvm_access_ptr(ptype: Any, data: Any, offset: Any, extent: Any, rw_mask: Any
     return access_ptr(make_tensor(start, [count], dtype), rw_mask) + offset
 
 
-def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Any:
+def make_tensor(ptr: object, shape: object, dtype: object = "float32", strides: object = None) -> Any:
     """A tensor at an address: of a `T.ptr` parameter, within another buffer, or in global memory by an integer."""
     builder = in_function("T.make_tensor")
     if isinstance(ptr, PointerParameter) and ptr.tensor is None:
@@ -99,7 +104,7 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
 
 
 def make_tensor_from_addr(
-    addr: Any, shape: Any, dtype: Any = "float32", strides: Any = None, storage_scope: str = "global"
+    addr: object, shape: object, dtype: object = "float32", strides: object = None, storage_scope: str = "global"
 ) -> Any:
     choice("the scope of an address", storage_scope, ("global",))
     return make_tensor(addr, shape, dtype, strides)
@@ -118,11 +123,13 @@ def _at_address(address: Value, dtype: str) -> tuple[Tile, Size]:
     return builder.address_spaces[stored], named(as_value(offset), "start")
 
 
-def _pointer_into(tile: Tile, access: Any = "rw", offset: Any = 0, extent: Any = None) -> Pointer:
+def _pointer_into(tile: Tile, access: object = "rw", offset: object = 0, extent: object = None) -> Pointer:
     return access_ptr(tile, access, offset=offset, extent=extent)
 
 
-def _from_ptr(_: _Annotation, pointer_var: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Any:
+def _from_ptr(
+    _: _Annotation, pointer_var: object, shape: object, dtype: object = "float32", strides: object = None
+) -> Any:
     return make_tensor(pointer_var, shape, dtype, strides)
 
 

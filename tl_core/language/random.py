@@ -68,7 +68,7 @@ def _default_sequence() -> Value:
     return number
 
 
-def rng_init(seed: Any, seq: Any = None, off: Any = 0, generator: str = _PHILOX) -> None:
+def rng_init(seed: object, seq: object = None, off: object = 0, generator: str = _PHILOX) -> None:
     """Starts the stream of this thread, or of this parallel step, `off` words into sequence `seq`."""
     builder = in_kernel("T.rng_init")
     choice("the generator", generator, (_PHILOX,))

@@ -25,7 +25,7 @@ class Reducer(Buffer):
     op: str
     finalized = False
 
-    def write(self, indices: Sequence[Size], value: Any) -> None:
+    def write(self, indices: Sequence[Size], value: object) -> None:
         """`r[i] = r[i] + x` is an update. Once finalized, the reducer is also an ordinary fragment."""
         builder, positions = in_kernel("a reducer"), [to_ir(position) for position in indices]
         exclusive = all(any(var.same_as(position) for position in positions) for var in builder.parallel_indices)
@@ -46,7 +46,7 @@ class Reducer(Buffer):
         self.finalized = False
 
 
-def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: str | None = None) -> Reducer:
+def alloc_reducer(shape: object, dtype: object, op: str = "sum", replication: str | None = None) -> Reducer:
     """A fragment that collects updates. Fill it, update it in parallel loops, then `finalize_reducer`."""
     kind, name = KINDS[choice("a reducer's op", op, KINDS)], dtype_name(dtype)
     if kind in ("and", "or", "xor") and is_float(name):
@@ -56,19 +56,19 @@ def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: str | No
     return reducer
 
 
-def _reducer(given: Any, what: str) -> Reducer:
+def _reducer(given: object, what: str) -> Reducer:
     if not isinstance(given, Reducer):
         raise fault(f"{what} needs a reducer, not {given!r}", "Allocate it with T.alloc_reducer.")
     return given
 
 
-def reducer_init(reducer: Any, init: Any = None) -> None:
+def reducer_init(reducer: object, init: object = None) -> None:
     """Starts from `init`, or else from the value that the op leaves unchanged."""
     found = _reducer(reducer, "T.reducer_init")
     fill(found, identity(found.op, found.type) if init is None else init)
 
 
-def reducer_update(target: Any, value: Any) -> None:
+def reducer_update(target: object, value: object) -> None:
     """Combines one element of a reducer with a value."""
     place = pointer_to(target, "T.reducer_update")
     reducer = _reducer(place.tile.base, "T.reducer_update")
@@ -78,7 +78,7 @@ def reducer_update(target: Any, value: Any) -> None:
     reducer.finalized = False
 
 
-def finalize_reducer(reducer: Any, dst: Any = None, batch: int = 1, annotations: Any = None) -> None:
+def finalize_reducer(reducer: object, dst: object = None, batch: int = 1, annotations: Any = None) -> None:
     """Makes the updates visible in the reducer, and copies it to `dst` if there is one."""
     builder, found = in_block("T.finalize_reducer"), _reducer(reducer, "T.finalize_reducer")
     arguments_in(annotations, "T.finalize_reducer")

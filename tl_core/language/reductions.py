@@ -42,14 +42,14 @@ def identity(op: str, dtype: str) -> Value:
     return convert({"max": low, "min": high, "and": -1}.get(op.removeprefix("nan_"), 0), dtype)
 
 
-def _fixed(given: Any, what: str) -> Tile:
+def _fixed(given: object, what: str) -> Tile:
     tile = as_tile(given, what)
     if not all(isinstance(size, int) and size > 0 for size in tile.shape):
         raise fault(f"{what} must have a fixed size, not {tile!r}", "Copy it into a tile first.")
     return tile
 
 
-def _axis(what: str, tile: Tile, dim: Any) -> int:
+def _axis(what: str, tile: Tile, dim: object) -> int:
     """The axis of `tile.shape` that `dim` names. In a slice, `dim` may also count the axes that were indexed away."""
     number = static_int(dim, "dim")
     kept = [True] * tile.ndim if not isinstance(tile, Slice) else [extent is not None for extent in tile.extents]
@@ -106,8 +106,8 @@ def _check_scopes(what: str, source: Tile, destination: Tile) -> bool:
 
 
 def reduce(
-    buffer: Any,
-    out: Any,
+    buffer: object,
+    out: object,
     reduce_type: str,
     dim: int = -1,
     clear: bool = True,
@@ -147,13 +147,13 @@ def reduce(
 
 def _reduction(kind: str) -> Callable[..., None]:
     def function(
-        buffer: Any,
-        out: Any,
+        buffer: object,
+        out: object,
         dim: int = -1,
         clear: bool = True,
         batch: int = 1,
         nan_propagate: bool = False,
-        annotations: Any = None,
+        annotations: object = None,
     ) -> None:
         reduce(buffer, out, kind, dim, clear, batch, annotations, nan_propagate=nan_propagate)
 
@@ -167,7 +167,7 @@ reduce_abssum, reduce_absmax = map(_reduction, ("abssum", "absmax"))
 reduce_bitand, reduce_bitor, reduce_bitxor = map(_reduction, ("bitand", "bitor", "bitxor"))
 
 
-def _tested(op: str, buffer: Any) -> Value:
+def _tested(op: str, buffer: object) -> Value:
     tile = as_tile(buffer, "the argument of T.any_of and T.all_of")
     found = allocate("found", 1, "bool", Scope.LOCAL)
     found.write([0], op == "and")
@@ -176,16 +176,16 @@ def _tested(op: str, buffer: Any) -> Value:
     return found.read([0])
 
 
-def any_of(buffer: Any) -> Value:
+def any_of(buffer: object) -> Value:
     """Whether any element of a small tile is not 0. Each thread works it out."""
     return _tested("or", buffer)
 
 
-def all_of(buffer: Any) -> Value:
+def all_of(buffer: object) -> Value:
     return _tested("and", buffer)
 
 
-def _scan(what: str, op: str, src: Any, dst: Any, dim: Any, reverse: Any) -> None:
+def _scan(what: str, op: str, src: object, dst: object, dim: object, reverse: object) -> None:
     source = _fixed(src, f"the source of {what}")
     result = source if dst is None else _fixed(dst, f"the destination of {what}")
     axis = _axis(what, source, dim)
@@ -202,14 +202,14 @@ def _scan(what: str, op: str, src: Any, dst: Any, dim: Any, reverse: Any) -> Non
         copy(running, result)
 
 
-def cumsum(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Any = None) -> None:
+def cumsum(src: object, dst: object = None, dim: int = 0, reverse: bool = False, annotations: object = None) -> None:
     """Running sums along an axis, in place unless `dst` is given."""
     _scan("T.cumsum", "add", src, dst, dim, reverse)
 
 
-def cummax(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Any = None) -> None:
+def cummax(src: object, dst: object = None, dim: int = 0, reverse: bool = False, annotations: object = None) -> None:
     _scan("T.cummax", "max", src, dst, dim, reverse)
 
 
-def cummin(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Any = None) -> None:
+def cummin(src: object, dst: object = None, dim: int = 0, reverse: bool = False, annotations: object = None) -> None:
     _scan("T.cummin", "min", src, dst, dim, reverse)

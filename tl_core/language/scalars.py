@@ -22,20 +22,20 @@ from tl_core.language.promotion import computable
 from tl_core.language.values import Value, as_value, binary, constant, convert, integer, math, operand, truth
 
 
-def _on_host(*arguments: Any) -> bool:
+def _on_host(*arguments: object) -> bool:
     return not any(isinstance(operand(argument), Value) for argument in arguments)
 
 
-def _either_order(first: Any, second: Any) -> tuple[Any, str]:
+def _either_order(first: object, second: object) -> tuple[Any, str]:
     """(value, dtype), which TileLang has had in both orders."""
     return (second, dtype_name(first)) if isinstance(first, str | type) else (first, dtype_name(second))
 
 
-def Cast(dtype: Any, value: Any) -> Value:
+def Cast(dtype: object, value: object) -> Value:
     return cast(value, dtype)
 
 
-def reinterpret(value: Any, dtype: Any) -> Value:
+def reinterpret(value: object, dtype: object) -> Value:
     """The same bits as another dtype of the same width."""
     if any(isinstance(side, str) and side == "handle" for side in (value, dtype)):
         return as_value(dtype if isinstance(value, str) else value)  # only `T.attr` takes one, and ignores it
@@ -45,19 +45,19 @@ def reinterpret(value: Any, dtype: Any) -> Value:
     return values.reinterpreted(value, name)
 
 
-def infinity(dtype: Any) -> Value:
+def infinity(dtype: object) -> Value:
     name = dtype_name(dtype)
     if not is_float(name):
         raise fault(f"{name} has no infinity", f"Use T.max_value({name!r}) or T.min_value({name!r}).")
     return convert(host_math.inf, name if name == "float8_e5m2" else computable(name))
 
 
-def max_value(dtype: Any) -> Value:
+def max_value(dtype: object) -> Value:
     """The highest finite value."""
     return cast(finite_range(dtype_name(dtype))[1], dtype)
 
 
-def min_value(dtype: Any) -> Value:
+def min_value(dtype: object) -> Value:
     """The lowest finite value."""
     return cast(finite_range(dtype_name(dtype))[0], dtype)
 
@@ -68,48 +68,48 @@ def _extreme(node: type, pick: Callable[..., Any], items: tuple[Any, ...]) -> An
     return reduce(lambda a, b: binary(node, a, b), items)
 
 
-def max(a: Any, b: Any, *more: Any) -> Any:
+def max(a: object, b: object, *more: object) -> Any:
     """The greatest. A number beats NaN."""
     return _extreme(tirx.Max, builtins.max, (a, b, *more))
 
 
-def min(a: Any, b: Any, *more: Any) -> Any:
+def min(a: object, b: object, *more: object) -> Any:
     """The least. A number beats NaN."""
     return _extreme(tirx.Min, builtins.min, (a, b, *more))
 
 
-def clamp(dst: Any, min_val: Any, max_val: Any) -> Any:
+def clamp(dst: object, min_val: object, max_val: object) -> Any:
     return min(max(dst, min_val), max_val)
 
 
-def max_or_nan(a: Any, b: Any) -> Value:
+def max_or_nan(a: object, b: object) -> Value:
     return math("nan_max", a, b)
 
 
-def min_or_nan(a: Any, b: Any) -> Value:
+def min_or_nan(a: object, b: object) -> Value:
     return math("nan_min", a, b)
 
 
-def clamp_symmetric(x: Any, limit: Any) -> Value:
+def clamp_symmetric(x: object, limit: object) -> Value:
     """`x` kept within a positive `limit` of zero. NaN stays NaN."""
     value = as_value(x)
     bound = convert(limit, value.type) if is_float(value.type) and _on_host(limit) else limit
     return math("copysign", min_or_nan(abs(value), bound), value)
 
 
-def abs(x: Any) -> Any:
+def abs(x: object) -> Any:
     return builtins.abs(operand(x))
 
 
-def floordiv(a: Any, b: Any) -> Any:
+def floordiv(a: object, b: object) -> Any:
     return operand(a) // operand(b)
 
 
-def floormod(a: Any, b: Any) -> Any:
+def floormod(a: object, b: object) -> Any:
     return operand(a) % operand(b)
 
 
-def ceildiv(a: Any, b: Any) -> Any:
+def ceildiv(a: object, b: object) -> Any:
     """The quotient, rounded up."""
     a, b = operand(a), operand(b)
     if _on_host(a, b):
@@ -125,32 +125,32 @@ def ceildiv(a: Any, b: Any) -> Any:
     return a // b + (a % b != 0)
 
 
-def align_up(x: Any, y: Any) -> Any:
+def align_up(x: object, y: object) -> Any:
     return ceildiv(x, y) * y
 
 
-def truncdiv(a: Any, b: Any) -> Any:
+def truncdiv(a: object, b: object) -> Any:
     """The quotient of integers, rounded towards zero as in C."""
     quotient = binary(tirx.Div, integer(a, "T.truncdiv"), integer(b, "T.truncdiv"))
     return constant(quotient) if _on_host(a, b) else quotient
 
 
-def truncmod(a: Any, b: Any) -> Any:
+def truncmod(a: object, b: object) -> Any:
     return a - truncdiv(a, b) * b
 
 
-def pow(x: Any, y: Any) -> Any:
+def pow(x: object, y: object) -> Any:
     return operand(x) ** operand(y)
 
 
-def sigmoid(x: Any) -> Value:
+def sigmoid(x: object) -> Value:
     value = as_value(x)
     wide = convert(value, "float64" if value.type == "float64" else "float32")
     return convert(1 / (1 + math("exp", -wide)), computable(value.type) if is_float(value.type) else "float32")
 
 
 def _function(name: str, count: int = 1, dtype: str | None = None) -> Callable[..., Value]:
-    def function(*arguments: Any) -> Value:
+    def function(*arguments: object) -> Value:
         if len(arguments) != count:
             raise fault(f"T.{name} takes {count} argument{'s' * (count > 1)}, not {len(arguments)}")
         return math(name, *arguments, dtype=dtype)
@@ -175,7 +175,7 @@ atan2, fmod, hypot, copysign, nextafter = (_function(n, 2) for n in ("atan2", "f
 fma = _function("fma", 3)
 
 
-def approximation(name: str, *arguments: Any, level: str = "optional") -> Value:
+def approximation(name: str, *arguments: object, level: str = "optional") -> Value:
     """A function of `ops.MATH`, which the hardware's quick form may stand in for."""
     exact = math(name, *arguments)
     if constant(exact) is not None:
@@ -193,17 +193,17 @@ fast_log, fast_log2, fast_log10 = map(_quick, ("log", "log2", "log10"))
 fast_sin, fast_cos, fast_tan = map(_quick, ("sin", "cos", "tan"))
 
 
-def fast_rcp(x: Any) -> Value:
+def fast_rcp(x: object) -> Value:
     return approximation("div", 1, x)
 
 
-def round(x: Any, rounding_mode: str | None = None) -> Value:
+def round(x: object, rounding_mode: str | None = None) -> Value:
     """The nearest whole number. Halves go to the even one, unless the mode says otherwise."""
     modes = {"ties-to-even": "rint", "ties-away-from-zero": "round"}
     return _rounding(modes[choice("the rounding mode", rounding_mode or "ties-to-even", modes)])(x)
 
 
-def ieee(name: str, mode: Any, *arguments: Any) -> Value:
+def ieee(name: str, mode: object, *arguments: object) -> Value:
     """An operation whose exact result is rounded once."""
     direction = rounding_mode(mode, ("rn", *DIRECTED))
     if direction in DIRECTED:
@@ -218,19 +218,19 @@ def _of_two(name: str) -> Callable[..., Value]:
 ieee_add, ieee_sub, ieee_mul, ieee_fdiv = map(_of_two, ("add", "sub", "mul", "div"))
 
 
-def ieee_fmaf(x: Any, y: Any, z: Any, rounding_mode: str = "rn") -> Value:
+def ieee_fmaf(x: object, y: object, z: object, rounding_mode: str = "rn") -> Value:
     return ieee("fma", rounding_mode, x, y, z)
 
 
-def ieee_fsqrt(x: Any, rounding_mode: str = "rn") -> Value:
+def ieee_fsqrt(x: object, rounding_mode: str = "rn") -> Value:
     return ieee("sqrt", rounding_mode, x)
 
 
-def ieee_frcp(x: Any, rounding_mode: str = "rn") -> Value:
+def ieee_frcp(x: object, rounding_mode: str = "rn") -> Value:
     return ieee("div", rounding_mode, 1, x)
 
 
-def ieee_frsqrt(x: Any, rounding_mode: str = "rn") -> Value:
+def ieee_frsqrt(x: object, rounding_mode: str = "rn") -> Value:
     choice("the rounding mode of T.ieee_frsqrt", rounding_mode, ("rn",))
     value = as_value(x)
     exact = math("ieee_div", 1, math("ieee_sqrt", convert(value, "float64")))
@@ -240,7 +240,7 @@ def ieee_frsqrt(x: Any, rounding_mode: str = "rn") -> Value:
 fmul = ieee_mul
 
 
-def ldexp(x: Any, exponent: Any) -> Value:
+def ldexp(x: object, exponent: object) -> Value:
     """x * 2**exponent, rounded once."""
     value, rest = as_value(x), values.index(exponent, "T.ldexp")
     dtype, bias, fraction = ("float64", 1023, 52) if value.type == "float64" else ("float32", 127, 23)
@@ -255,20 +255,20 @@ def ldexp(x: Any, exponent: Any) -> Value:
     return convert(scaled, value.type) if is_float(value.type) else scaled
 
 
-def popcount(x: Any) -> Value:
+def popcount(x: object) -> Value:
     return math("popcount", integer(x, "T.popcount"))
 
 
-def clz(x: Any) -> Value:
+def clz(x: object) -> Value:
     """The number of leading zero bits."""
     return math("clz", integer(x, "T.clz"))
 
 
-def And(a: Any, b: Any, *more: Any) -> Any:
+def And(a: object, b: object, *more: object) -> Any:
     return truth(logical(True, a, *(lambda item=item: item for item in (b, *more))))
 
 
-def Or(a: Any, b: Any, *more: Any) -> Any:
+def Or(a: object, b: object, *more: object) -> Any:
     return truth(logical(False, a, *(lambda item=item: item for item in (b, *more))))
 
 

@@ -19,7 +19,7 @@ _FOREIGN = ("tl_core", "tvm", "tvm_ffi", "torch", "numpy", "logging")
 """Their objects change as a matter of course, and no program computes from that."""
 
 
-def same(a: Any, b: Any) -> bool:
+def same(a: object, b: object) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and (a == b or (a != a and b != b)))
 
 
@@ -33,7 +33,7 @@ class Place(NamedTuple):
         return len(now) != len(self.before) or not all(map(same, now, self.before))
 
 
-def _progress(iterator: Any) -> list[Any]:
+def _progress(iterator: object) -> list[Any]:
     frame = iterator.gi_frame if isinstance(iterator, GeneratorType) else None
     return [
         operator.length_hint(iterator),
@@ -49,11 +49,11 @@ def _cell(cell: Any) -> list[Any]:
         return []
 
 
-def _item(mapping: Mapping[Any, Any], key: Any) -> list[Any]:
+def _item(mapping: Mapping[Any, Any], key: object) -> list[Any]:
     return [mapping[key]] if key in mapping else []
 
 
-def _slot(owner: Any, name: str) -> list[Any]:
+def _slot(owner: object, name: str) -> list[Any]:
     return [getattr(owner, name, None)]
 
 
@@ -66,7 +66,7 @@ def _is_foreign(module: object) -> bool:
     return str(module).partition(".")[0] in _FOREIGN
 
 
-def _parts(label: str, value: Any) -> Iterator[tuple[str, Callable[[], list[Any]]]]:
+def _parts(label: str, value: object) -> Iterator[tuple[str, Callable[[], list[Any]]]]:
     """A key or an attribute that is new is taken for a memo, unless it holds a number and so may be a counter."""
     if isinstance(value, list | tuple | set | deque):
         if len(value) <= _MOST_ITEMS:

@@ -77,14 +77,14 @@ class Use(NamedTuple):
     """The steps that store something other than what the element held."""
 
 
-def _hashed(seed: Any, parts: Sequence[Table]) -> Any:
+def _hashed(seed: object, parts: Sequence[Table]) -> Any:
     total = np.int64(hash(seed))
     for part in parts:
         total = (total ^ (total >> 29)) * _ODD + part.numbers
     return (total ^ (total >> 29)) * _ODD
 
 
-def _uniform(seed: Any, parts: Sequence[Table] = ()) -> Table:
+def _uniform(seed: object, parts: Sequence[Table] = ()) -> Table:
     number = _hashed(seed, parts)
     return Table(number, int(number))
 
@@ -181,7 +181,7 @@ class Survey:
     def _element(self, buffer: Var, indices: list[Table]) -> Any:
         return _hashed(buffer, [self._known.get(buffer, _UNKNOWN), *indices])
 
-    def _made_of(self, seed: Any, parts: Sequence[Table], kept: tuple[Any, ...] = ()) -> Table:
+    def _made_of(self, seed: object, parts: Sequence[Table], kept: tuple[Any, ...] = ()) -> Table:
         if all(part.is_uniform for part in parts):
             return _uniform(seed, parts)
         return Table(_hashed(seed, parts), None, kept[-4:]) if self._hashes else _UNKNOWN

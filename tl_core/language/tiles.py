@@ -23,7 +23,7 @@ def shape_text(shape: Sequence[Any]) -> str:
     return f"({', '.join(map(repr, shape))}{',' if len(shape) == 1 else ''})"
 
 
-def sizes(shape: Any, what: str = "a size") -> tuple[Size, ...]:
+def sizes(shape: object, what: str = "a size") -> tuple[Size, ...]:
     """A shape as the user gave it: a sequence, or one size."""
     given = list(shape) if isinstance(shape, Sequence) and not isinstance(shape, str) else [shape]
     if len(given) > limits.RANK:
@@ -57,7 +57,7 @@ class Tile(Lanewise):
     def read(self, indices: Sequence[Size]) -> Value:
         raise NotImplementedError
 
-    def write(self, indices: Sequence[Size], value: Any) -> None:
+    def write(self, indices: Sequence[Size], value: object) -> None:
         raise NotImplementedError
 
     def locate(self, indices: Sequence[Size]) -> tuple[list[Size], list[Value]]:
@@ -94,7 +94,7 @@ class Tile(Lanewise):
     def data(self) -> Any:
         return self.access_ptr()
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         keys = _as_slices(key)
         if any(isinstance(item, Lanes) for item in keys):
             return each_lane(lambda *at: self[at], *keys)
@@ -111,8 +111,8 @@ class Tile(Lanewise):
         axes = [self._axis(item, size) for item, size in zip(keys, self.shape)]
         return [start for start, _ in axes], [extent for _, extent in axes]
 
-    def _axis(self, key: Any, size: Size) -> tuple[Size, Size | None]:
-        def position(given: Any) -> Size:
+    def _axis(self, key: object, size: Size) -> tuple[Size, Size | None]:
+        def position(given: object) -> Size:
             found = index(given)
             return size + found if isinstance(found, int) and found < 0 else found
 
@@ -134,7 +134,7 @@ class Tile(Lanewise):
         """The box from `starts`. An axis whose extent is None is dropped."""
         return Slice(self, list(starts), list(extents))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         keys = _as_slices(key)
         if any(isinstance(item, Lanes) for item in keys):
             places = [*zip(*(spread(item, _lane_count(keys)) for item in keys))]
@@ -158,7 +158,7 @@ class Tile(Lanewise):
     def __iter__(self) -> Iterator[Any]:
         raise fault(f"a loop cannot run over {self!r}", "Loop over its indices, with T.Parallel or T.serial.")
 
-    def _not_a_number(self, *_: Any) -> NoReturn:
+    def _not_a_number(self, *_: object) -> NoReturn:
         raise fault(f"{self!r} is a tile, and operators take single values", "Index it, in a T.Parallel loop.")
 
     __bool__ = _not_a_number
@@ -170,7 +170,7 @@ class Tile(Lanewise):
         return f"{self.name} (shape {shape_text(self.shape)})"
 
 
-def _as_slices(key: Any) -> list[Any]:
+def _as_slices(key: object) -> list[Any]:
     """The parts of a subscript. A ramp of neighbours is a slice, unless other parts are vectors too."""
     keys = list(key) if isinstance(key, tuple | list) else [key]
     vectors = [axis for axis, item in enumerate(keys) if isinstance(item, Lanes)]
@@ -211,7 +211,7 @@ class Buffer(Tile):
         value = Value(load, builder.now(), size_over([at for at in indices if isinstance(at, Value)], is_load=True))
         return self.or_safe_value(value, lambda: [t for pair in zip(indices, self.shape) for t in within(*pair)], None)
 
-    def write(self, indices: Sequence[Size], value: Any) -> None:
+    def write(self, indices: Sequence[Size], value: object) -> None:
         builder = in_kernel(f"writing {self.name}")
         stored = convert(value, self.type).expr
         builder.emit(nodes.store(self.var, [*map(to_ir, self._placed(indices))], stored, builder.span))
@@ -261,7 +261,7 @@ class Slice(Tile):
                 self._lanes = [Value(builder.bind(f"{self.name}_lane", load)) for load in loads]
         return self._lanes
 
-    def assign(self, value: Any) -> None:
+    def assign(self, value: object) -> None:
         """Stores a vector, or one number in each element."""
         lanes = [convert(lane, self.type) for lane in spread(value, len(self))]
         if len(lanes) != len(self):
@@ -289,7 +289,7 @@ class Slice(Tile):
     def read(self, indices: Sequence[Size]) -> Value:
         return self.parent.read(self.in_parent(indices))
 
-    def write(self, indices: Sequence[Size], value: Any) -> None:
+    def write(self, indices: Sequence[Size], value: object) -> None:
         self.parent.write(self.in_parent(indices), value)
 
     def locate(self, indices: Sequence[Size]) -> tuple[list[Size], list[Value]]:
@@ -365,20 +365,20 @@ class Variable(Value):
     def current(self) -> Element:
         return Element(self.tile, self.indices)
 
-    def assign(self, value: Any) -> None:
+    def assign(self, value: object) -> None:
         self.tile.write(self.indices, value)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return self.tile[key]
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self.tile[key] = value
 
     __iter__ = None
 
 
 def allocate(
-    name: str, shape: Any, dtype: str, scope: str, kind: Callable[..., Buffer] = Buffer, **annotations: Any
+    name: str, shape: object, dtype: str, scope: str, kind: Callable[..., Buffer] = Buffer, **annotations: object
 ) -> Any:
     """A new on-chip buffer, which lasts to the end of the current block."""
     builder, found = in_kernel("an allocation"), sizes(shape) or (1,)
@@ -401,7 +401,7 @@ def allocate(
     return buffer
 
 
-def as_tile(given: Any, what: str) -> Tile:
+def as_tile(given: object, what: str) -> Tile:
     """`given` as a tile. An element is a tile with no axes."""
     if isinstance(given, Tile):
         return given

@@ -104,7 +104,7 @@ class Tracer:
             return CompileError(str(error))
         return CompileError(f"{type(error).__name__}: {error}")
 
-    def _present(self, value: Any) -> Any:
+    def _present(self, value: object) -> Any:
         """The right side of an assignment as it is now, before any target changes."""
         if isinstance(value, Variable) and value.born < self._statement:
             return value.current()
@@ -178,7 +178,7 @@ class Tracer:
         else:
             self._assign(target, combine(*self._operands(self.evaluate(_reading(target)), node.value)))
 
-    def _operands(self, left: Any, right: ast.expr, is_place: bool = False) -> tuple[Any, Any]:
+    def _operands(self, left: object, right: ast.expr, is_place: bool = False) -> tuple[Any, Any]:
         """Both sides of `left += right`. The load stays in the statement that stores, unless `right` may change it."""
         if not (isinstance(left, Variable) or (is_place and isinstance(left, Element))):
             return left, self.evaluate(right)
@@ -220,7 +220,7 @@ class Tracer:
             for part, item in zip(parts, self._present(tuple(items)) if stores else items):
                 self._assign(part, item, stores)
 
-    def bind(self, name: str, value: Any) -> None:
+    def bind(self, name: str, value: object) -> None:
         if isinstance(value, Expr) and isinstance(value.ty, PrimType):  # from one of TVM's own functions
             value = as_value(value)
         if isinstance(value, loops.Loop) and value.index is not None:

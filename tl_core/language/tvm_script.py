@@ -19,26 +19,26 @@ from tl_core.language.values import Value, as_value, convert, divide, named
 class Var(Value):
     """`T.Var(name, dtype)` is a symbol, as `T.dynamic` makes. As an annotation, it is an earlier name of `T.Ref`."""
 
-    def __new__(cls, name: str, dtype: Any = "int32") -> Any:
+    def __new__(cls, name: str, dtype: object = "int32") -> Any:
         return dynamic(name, dtype)
 
 
-def var(dtype: Any, name: str) -> Any:
+def var(dtype: object, name: str) -> Any:
     return dynamic(name, dtype)
 
 
-def bind(value: Any, type_annotation: Any = None) -> Value:
+def bind(value: object, type_annotation: object = None) -> Value:
     """`value`, computed here and once."""
     found = as_value(value) if type_annotation is None else convert(value, str(DType(type_annotation)))
     return named(found, in_function("T.bind").take_name("value"))
 
 
-def Div(a: Any, b: Any) -> Any:
+def Div(a: object, b: object) -> Any:
     """Division as in C."""
     return divide(a, b) if any(is_float(as_value(side).type) for side in (a, b)) else truncdiv(a, b)
 
 
-def Assert(condition: Any, message: str = "") -> Any:
+def Assert(condition: object, message: str = "") -> Any:
     control.device_assert(condition, message)
 
 
@@ -46,11 +46,11 @@ def BufferLoad(buffer: Tile, indices: Sequence[Any]) -> Any:
     return buffer[tuple(indices)]
 
 
-def buffer_store(buffer: Tile, value: Any, indices: Any) -> None:
+def buffer_store(buffer: Tile, value: object, indices: object) -> None:
     buffer[indices] = value
 
 
-def match_buffer(param: Any, shape: Any, dtype: Any = "float32", *, strides: Any = None, **promises: Any) -> Any:
+def match_buffer(param: Any, shape: Any, dtype: Any = "float32", *, strides: object = None, **promises: object) -> Any:
     """The tensor of a `T.handle` parameter, or a slice under a name of its own."""
     if unknown := promises.keys() - {"align", "offset_factor", "scope"}:
         raise fault(f"T.match_buffer does not take {', '.join(sorted(unknown))}", "Use T.make_tensor.")
@@ -61,7 +61,7 @@ def match_buffer(param: Any, shape: Any, dtype: Any = "float32", *, strides: Any
     return make_tensor(param, shape, dtype, strides)
 
 
-def decl_buffer(shape: Any, dtype: Any = "float32", data: Any = None, *more: Any, **options: Any) -> Any:
+def decl_buffer(shape: Any, dtype: Any = "float32", data: object = None, *more: Any, **options: Any) -> Any:
     """A tile at `data`, or else a new one."""
     if data is None:
         return alloc_buffer(shape, dtype, *more, **options)

@@ -84,7 +84,7 @@ class Value:
         """What an operation reads. A mutable variable gives its present value."""
         return self
 
-    def astype(self, dtype: Any) -> "Value":
+    def astype(self, dtype: object) -> "Value":
         return cast_to(self, dtype_name(dtype))
 
     def __repr__(self) -> str:
@@ -158,7 +158,7 @@ class Value:
 Operand = Value | Number
 
 
-def operand(given: Any) -> Operand:
+def operand(given: object) -> Operand:
     """`given` as a device value or a plain Python number."""
     if isinstance(given, Value):
         return given.current()
@@ -203,7 +203,7 @@ def constant(given: Any) -> Number | None:
     return given._expr.value if isinstance(given._expr, tirx.IntImm | tirx.FloatImm) else None
 
 
-def static_int(given: Any, what: str, low: int | None = None, high: int | None = None) -> int:
+def static_int(given: object, what: str, low: int | None = None, high: int | None = None) -> int:
     """An integer that must be known while tracing."""
     known = constant(given.item() if isinstance(given, np.generic) else given)
     if not isinstance(known, int):
@@ -216,7 +216,7 @@ def static_int(given: Any, what: str, low: int | None = None, high: int | None =
     return int(known)
 
 
-def as_value(given: Any) -> Value:
+def as_value(given: object) -> Value:
     item = operand(given)
     if isinstance(item, Value):
         return item
@@ -256,7 +256,7 @@ def _computed(build: Callable[..., Expr], *sources: Value, dtype: str = "") -> V
     return value
 
 
-def convert(given: Any, dtype: str) -> Value:
+def convert(given: object, dtype: str) -> Value:
     item = operand(given)
     if isinstance(item, Value) and item.type == dtype:
         return item
@@ -274,13 +274,13 @@ def convert(given: Any, dtype: str) -> Value:
     return Value(nodes.const(item, dtype), dtype=str(dtype))
 
 
-def cast_to(given: Any, dtype: str) -> Value:
+def cast_to(given: object, dtype: str) -> Value:
     """`convert`, where the program itself names the dtype: the digits that it drops are gone."""
     value = convert(given, dtype)
     return value if value.precise is None else derived(value.expr, value)
 
 
-def integer(given: Any, what: str) -> Value:
+def integer(given: object, what: str) -> Value:
     value = as_value(given)
     if is_float(value.type):
         raise fault(f"{what} needs an integer, not {value.type}", "Divide with //, or use T.cast or T.reinterpret.")
@@ -298,11 +298,11 @@ def index(given: Any, what: str = "an index") -> Value | int:
     return convert(value, "int32" if bits(value.type) < 32 or value.type == "int32" else "int64")
 
 
-def to_ir(given: Any) -> Expr:
+def to_ir(given: object) -> Expr:
     return as_value(given).expr
 
 
-def truth(given: Any) -> Value | bool:
+def truth(given: object) -> Value | bool:
     """`given` as a condition."""
     if not isinstance(given, Value | Expr | ObjectConvertible):
         return bool(given)
@@ -359,7 +359,7 @@ _ON_BOOLS[tirx.BitwiseXor] = tirx.NE
 _ON_FLOATS = {tirx.FloorDiv: "floordiv", tirx.FloorMod: "floormod"}
 
 
-def binary(node: type, left: Any, right: Any) -> Value:
+def binary(node: type, left: object, right: object) -> Value:
     use = folding.use_of(node)
     a, b = unify(left, right, use)
     x, y, dtype = constant(a), constant(b), "bool" if node in folding.COMPARISONS else a.type
@@ -382,7 +382,7 @@ def binary(node: type, left: Any, right: Any) -> Value:
     return _computed(_ON_BOOLS.get(node, node) if a.type == "bool" else node, a, b, dtype=dtype)
 
 
-def divide(left: Any, right: Any) -> Value:
+def divide(left: object, right: object) -> Value:
     """`/` gives a float, as in Python."""
     a, b = unify(left, right)
     if not is_float(a.type):
@@ -390,7 +390,7 @@ def divide(left: Any, right: Any) -> Value:
     return binary(tirx.Div, a, b)
 
 
-def shift(node: type, left: Any, right: Any) -> Value:
+def shift(node: type, left: object, right: object) -> Value:
     a, count = integer(left, "a shift"), integer(right, "a shift")
     known = constant(count)
     if known is None:
@@ -402,7 +402,7 @@ def shift(node: type, left: Any, right: Any) -> Value:
     return binary(node, a, convert(known, a.type))
 
 
-def power(base: Any, exponent: Any) -> Value:
+def power(base: object, exponent: object) -> Value:
     known = constant(operand(exponent))
     value = as_value(base)
     if isinstance(known, int) and 0 <= known <= (2 if is_float(value.type) else 64):
@@ -415,7 +415,7 @@ def power(base: Any, exponent: Any) -> Value:
     return math("pow", base, exponent)
 
 
-def negate(given: Any) -> Value:
+def negate(given: object) -> Value:
     value = as_value(given)
     if not is_float(value.type):
         return binary(tirx.Sub, convert(0, value.type), value)
@@ -425,12 +425,12 @@ def negate(given: Any) -> Value:
     return convert(-known, value.type) if value.precise is None else binary(tirx.Mul, value, -1)
 
 
-def logical_not(given: Any) -> Any:
+def logical_not(given: object) -> Any:
     condition = truth(given)
     return derived(tirx.Not(condition.expr), condition) if isinstance(condition, Value) else not condition
 
 
-def math(name: str, *arguments: Any, dtype: str | None = None) -> Value:
+def math(name: str, *arguments: object, dtype: str | None = None) -> Value:
     """A function of `ops.MATH`. Where it takes only floats, integers become float32."""
     items = [operand(argument) for argument in arguments]
     common = next((item for item in items if isinstance(item, Value)), items[0])
@@ -442,7 +442,7 @@ def math(name: str, *arguments: Any, dtype: str | None = None) -> Value:
     return _computed(lambda *exprs: ops.MATH[name](*exprs, dtype=dtype or dtype_of(exprs[0])), *values)
 
 
-def unify_choices(left: Any, right: Any) -> tuple[Value, Value]:
+def unify_choices(left: object, right: object) -> tuple[Value, Value]:
     """As `unify`, for values that are only passed on, and so may keep a dtype that has no arithmetic."""
     a, b = operand(left), operand(right)
     for one, other in ((a, b), (b, a)):
@@ -452,7 +452,7 @@ def unify_choices(left: Any, right: Any) -> tuple[Value, Value]:
     return unify(a, b, Use.CHOICE)
 
 
-def select(condition: Any, left: Any, right: Any) -> Any:
+def select(condition: object, left: object, right: object) -> Any:
     """One side, and only that side is evaluated."""
     test = truth(condition)
     if not isinstance(test, Value):
@@ -464,7 +464,7 @@ def select(condition: Any, left: Any, right: Any) -> Any:
     return chosen
 
 
-def reinterpreted(given: Any, dtype: str) -> Value:
+def reinterpreted(given: object, dtype: str) -> Value:
     value = as_value(given)
     if value.type != dtype and (bits(value.type) != bits(dtype) or "bool" in (value.type, dtype)):
         raise fault(

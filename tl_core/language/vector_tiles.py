@@ -24,7 +24,7 @@ class VectorTile:
     def data(self) -> Any:
         return self.scalars.data
 
-    def __getitem__(self, key: Any) -> Slice:
+    def __getitem__(self, key: object) -> Slice:
         """An element is the slice of its lanes, which is a vector and also a place."""
         *leading, last = key if isinstance(key, tuple | list) else [key]
         if isinstance(last, slice) or last is ... or len(leading) + 1 != self.ndim:
@@ -33,14 +33,14 @@ class VectorTile:
         is_last = isinstance(first, int) and first == -self.lanes
         return self.scalars[(*leading, slice(first, None if is_last else first + self.lanes))]
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self[key].assign(value)
 
     def __repr__(self) -> str:
         return f"{self.name} (shape {shape_text(self.shape)} of {self.dtype})"
 
 
-def in_scalars(shape: Sequence[Size], dtype: Any) -> tuple[list[Size], str, int]:
+def in_scalars(shape: Sequence[Size], dtype: object) -> tuple[list[Size], str, int]:
     """The shape and dtype of the tile that holds a buffer of this dtype, and the lanes of an element."""
     scalar, lanes = split_lanes(str(DType(dtype)))
     *leading, last = shape or [1]
@@ -51,6 +51,6 @@ def of_vectors(scalars: Tile, lanes: int) -> Any:
     return scalars if lanes == 1 else VectorTile(scalars, lanes)
 
 
-def scalars_of(given: Any) -> Any:
+def scalars_of(given: object) -> Any:
     """What a tile op works on: the scalars of a tile of vectors, and anything else as it is."""
     return given.scalars if isinstance(given, VectorTile) else given

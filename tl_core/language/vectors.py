@@ -15,7 +15,7 @@ from tl_core.language.dtypes import DType
 from tl_core.language.values import Lanes, Value, as_value, cast_to, convert, index, reinterpreted, static_int
 
 
-def each_lane(function: Callable[..., Any], *arguments: Any) -> "Vector":
+def each_lane(function: Callable[..., Any], *arguments: object) -> "Vector":
     """`function` of each lane. An argument that is not a vector goes to all lanes."""
     spread = [argument.lanes() if isinstance(argument, Lanes) else None for argument in arguments]
     counts = {len(lanes) for lanes in spread if lanes is not None}
@@ -64,7 +64,7 @@ class Lanewise(Lanes):
     def __abs__(self) -> "Vector":
         return each_lane(abs, self)
 
-    def astype(self, dtype: Any) -> "Value | Vector":
+    def astype(self, dtype: object) -> "Value | Vector":
         return converted(self, DType(dtype))
 
 
@@ -92,21 +92,21 @@ class Vector(Lanewise):
 class Ramp(Vector):
     """The indices `base`, `base + stride` and so on."""
 
-    def __init__(self, base: Any, stride: Any, lanes: int) -> None:
+    def __init__(self, base: object, stride: object, lanes: int) -> None:
         self.base, self.stride = index(base, "T.Ramp"), index(stride, "T.Ramp")
         super().__init__(self.base + self.stride * lane for lane in range(_count(lanes)))
 
 
-def _count(lanes: Any) -> int:
+def _count(lanes: object) -> int:
     return static_int(lanes, "the number of lanes", 1, limits.LANES)
 
 
-def Broadcast(value: Any, lanes: int) -> Vector:
+def Broadcast(value: object, lanes: int) -> Vector:
     """`value` in each lane."""
     return Vector([as_value(value)] * _count(lanes))
 
 
-def lanes_of(given: Any) -> Sequence[Value]:
+def lanes_of(given: object) -> Sequence[Value]:
     return given.lanes() if isinstance(given, Lanes) else [as_value(given)]
 
 
@@ -120,17 +120,17 @@ def Shuffle(vectors: Sequence[Any], indices: Sequence[int]) -> Value | Vector:
     return _joined([lanes[static_int(position, "a lane", 0, len(lanes) - 1)] for position in indices])
 
 
-def extract_lane(vector: Any, lane: int) -> Value | Vector:
+def extract_lane(vector: object, lane: int) -> Value | Vector:
     return Shuffle([vector], [lane])
 
 
-def converted(given: Any, dtype: str) -> Value | Vector:
+def converted(given: object, dtype: str) -> Value | Vector:
     """Each lane in the dtype's scalar type. One number fills all the lanes of a vector dtype."""
     scalar, count = split_lanes(str(dtype))
     return _joined([cast_to(lane, scalar) for lane in spread(given, count)])
 
 
-def spread(given: Any, count: int) -> Sequence[Any]:
+def spread(given: object, count: int) -> Sequence[Any]:
     """The lanes for a vector dtype of `count` lanes. A count of 1 names a scalar dtype, which fits any vector."""
     if not isinstance(given, Lanes):
         return [given] * count
@@ -140,7 +140,7 @@ def spread(given: Any, count: int) -> Sequence[Any]:
     return lanes
 
 
-def same_bits(given: Any, dtype: str) -> Value | Vector:
+def same_bits(given: object, dtype: str) -> Value | Vector:
     """The bits of a number or a vector as another dtype of the same width. The first lane is the lowest."""
     lanes, (scalar, count) = lanes_of(given), split_lanes(dtype)
     have, want = bits(lanes[0].type), bits(scalar)
@@ -157,7 +157,7 @@ def same_bits(given: Any, dtype: str) -> Value | Vector:
     return _joined([reinterpreted(convert(word, f"uint{want}"), scalar) for word in words])
 
 
-def _cast(dtype: DType, value: Any, *more_lanes: Any) -> Any:
+def _cast(dtype: DType, value: object, *more_lanes: object) -> Any:
     if more_lanes:
         value = Vector(converted(lane, str(dtype.with_lanes(1))) for lane in (value, *more_lanes))
     return converted(float(value) if isinstance(value, str) else value, dtype)

@@ -66,7 +66,7 @@ class View(Tile):
             value = convert(sum(parts[1:], parts[0]), f"uint{own}")
         return self.or_safe_value(reinterpreted(value, self.type), lambda: self._inside(indices), convert(0, self.type))
 
-    def write(self, indices: Sequence[Size], value: Any) -> None:
+    def write(self, indices: Sequence[Size], value: object) -> None:
         own, theirs, parent = bits(self.type), bits(self.parent.type), self.parent
         stored, wide = convert(value, self.type), f"uint{max(own, theirs, 32)}"
         in_place = own < theirs and self.scope() != Scope.LOCAL
@@ -151,7 +151,7 @@ def view(src: Any, shape: Any = None, dtype: Any = None, strides: Any = None) ->
     return of_vectors(result, lanes)
 
 
-def steps_in_scalars(strides: Any, rank: int, lanes: int) -> Sequence[Size]:
+def steps_in_scalars(strides: object, rank: int, lanes: int) -> Sequence[Size]:
     """The strides of a view as the user gave them, for the tile of its lanes."""
     steps = () if strides is None else sizes(strides, "a stride")
     if strides is not None and len(steps) != rank:
@@ -163,5 +163,5 @@ def steps_in_scalars(strides: Any, rank: int, lanes: int) -> Sequence[Size]:
     return [*(step * lanes for step in steps[:-1]), 1]
 
 
-def reshape(src: Any, shape: Any) -> Any:
+def reshape(src: object, shape: object) -> Any:
     return view(src, shape)

@@ -23,18 +23,18 @@ from tl_core.language.views import view
 LANES = 32
 
 
-def _width(given: Any) -> int:
+def _width(given: object) -> int:
     width = static_int(LANES if given is None else given, "the width", 1, 64)
     if width & (width - 1):
         raise fault(f"the width must be a power of two, not {width}")
     return width
 
 
-def _leaves_lanes_out(mask: Any) -> bool:
+def _leaves_lanes_out(mask: object) -> bool:
     return mask is not None and constant(mask) not in (-1, 2**32 - 1, 2**64 - 1)
 
 
-def _attendance(mask: Any) -> dict[str, bool]:
+def _attendance(mask: object) -> dict[str, bool]:
     """The attribute of an op that only some lanes may reach."""
     return {"partial": True} if in_block("a warp's op").skippable or _leaves_lanes_out(mask) else {}
 
@@ -43,7 +43,7 @@ def _may_stray(value: Value) -> bool:
     return any(nodes.static(at) is None for load in nodes.find(value.expr, TensorLoad) for at in load.indices)
 
 
-def _shuffle(mode: str, value: Any, lane: Any, width: Any, mask: Any) -> Value:
+def _shuffle(mode: str, value: object, lane: object, width: object, mask: object) -> Value:
     builder, item, count = in_block("a shuffle"), as_value(value), _width(width)
     other = convert(integer(lane, "a lane"), "int32")
     other = other & (count - 1) if mode == "index" else other
@@ -55,7 +55,7 @@ def _shuffle(mode: str, value: Any, lane: Any, width: Any, mask: Any) -> Value:
     return Value(builder.bind(builder.take_name("shuffled"), call))
 
 
-def shfl_sync(value: Any, srcLane: Any, width: int = LANES, mask: Any = None) -> Value:
+def shfl_sync(value: object, srcLane: object, width: int = LANES, mask: object = None) -> Value:
     """`value` as lane `srcLane` of this group of `width` lanes has it."""
     if isinstance(value, int) and value in (2**32 - 1, 2**64 - 1) and isinstance(srcLane, Value):
         raise fault("T.shfl_sync takes the value first, and this looks like a mask", "Write T.shfl_sync(value, lane).")
@@ -63,7 +63,7 @@ def shfl_sync(value: Any, srcLane: Any, width: int = LANES, mask: Any = None) ->
 
 
 def _relative(mode: str) -> Callable[..., Value]:
-    def function(value: Any, delta: Any, width: int = LANES, mask: Any = None) -> Value:
+    def function(value: object, delta: object, width: int = LANES, mask: object = None) -> Value:
         return _shuffle(mode, value, delta, width, mask)
 
     function.__name__ = function.__qualname__ = f"shfl_{mode}"
@@ -74,7 +74,7 @@ shfl_xor, shfl_up, shfl_down = map(_relative, ("xor", "up", "down"))
 
 
 def _tvm_shuffle(mode: str) -> Callable[..., Value]:
-    def function(mask: Any, value: Any, offset: Any, width: int = LANES, warp_size: int = LANES) -> Value:
+    def function(mask: object, value: object, offset: object, width: int = LANES, warp_size: int = LANES) -> Value:
         return _shuffle(mode, value, offset, width, mask)
 
     return function
@@ -83,7 +83,7 @@ def _tvm_shuffle(mode: str) -> Callable[..., Value]:
 tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down = map(_tvm_shuffle, ("index", "up", "down"))
 
 
-def _vote(mode: str, predicate: Any, mask: Any, **attrs: bool) -> Value:
+def _vote(mode: str, predicate: object, mask: object, **attrs: bool) -> Value:
     builder, test = in_block("a vote"), truth(predicate)
     if _leaves_lanes_out(mask):
         member = (as_value(mask) >> get_lane_idx() & 1) != 0
@@ -93,21 +93,21 @@ def _vote(mode: str, predicate: Any, mask: Any, **attrs: bool) -> Value:
     return Value(builder.bind(builder.take_name("vote"), call))
 
 
-def any_sync(predicate: Any, mask: Any = None) -> Value:
+def any_sync(predicate: object, mask: object = None) -> Value:
     return _vote("any", predicate, mask)
 
 
-def all_sync(predicate: Any, mask: Any = None) -> Value:
+def all_sync(predicate: object, mask: object = None) -> Value:
     return _vote("all", predicate, mask)
 
 
-def ballot_sync(predicate: Any, mask: Any = None) -> Value:
+def ballot_sync(predicate: object, mask: object = None) -> Value:
     """A uint64 whose bit i tells whether the predicate holds in lane i."""
     return _vote("ballot", predicate, mask)
 
 
 def _warp_reduction(kind: str) -> Callable[[Any], Value]:
-    def function(value: Any) -> Value:
+    def function(value: object) -> Value:
         total, threads = named(as_value(value), "partial"), math.prod(get_thread_extents())
         for distance in (16, 8, 4, 2, 1):
             combined = COMBINE[KINDS[kind]](total, shfl_xor(total, distance))
@@ -143,12 +143,12 @@ def shuffle_elect(thread_extent: int) -> Value:
     return (thread_number() % count if count else thread_number()) == 0
 
 
-def sync_warp(mask: Any = None) -> None:
+def sync_warp(mask: object = None) -> None:
     builder = in_block("T.sync_warp")
     builder.emit(ops.SYNC_WARP.stmt(span=builder.span, **_attendance(mask)))
 
 
-def match_any_sync(value: Any, mask: Any = None) -> Value:
+def match_any_sync(value: object, mask: object = None) -> Value:
     """A uint32 whose bit i tells whether lane i has the same bits in `value`."""
     item = as_value(value)
     item = convert(item, "uint8") if item.type == "bool" else item
@@ -161,7 +161,7 @@ def match_any_sync(value: Any, mask: Any = None) -> Value:
     return alike
 
 
-def match_all_sync(value: Any, mask: Any = None) -> Value:
+def match_all_sync(value: object, mask: object = None) -> Value:
     """A uint32 with a bit for each lane, if they all have the same bits in `value`; else 0."""
     lanes = convert(ballot_sync(True, mask), "uint32")
     return select(match_any_sync(value, mask) == lanes, lanes, 0)
@@ -172,7 +172,9 @@ def activemask() -> Value:
     return _vote("ballot", True, None, partial=True)
 
 
-def _matrix_move(what: str, trans: Any, num: Any, shared: Any, stores: bool) -> tuple[Tile, Callable[[], None]]:
+def _matrix_move(
+    what: str, trans: object, num: object, shared: object, stores: bool
+) -> tuple[Tile, Callable[[], None]]:
     """A local array with a uint32 for each matrix, and a function that moves it."""
     builder, rows, count = in_block(what), pointer_to(shared, what), static_int(num, "the number of matrices")
     if count not in (1, 2, 4):
@@ -193,7 +195,7 @@ def _matrix_move(what: str, trans: Any, num: Any, shared: Any, stores: bool) -> 
     return view(registers, dtype="uint32"), lambda: builder.emit(move)
 
 
-def _elements(what: str, pointer: Any, words: Tile) -> Iterator[tuple[Element, Element]]:
+def _elements(what: str, pointer: object, words: Tile) -> Iterator[tuple[Element, Element]]:
     """Those from a pointer on, each beside the same bits of the words."""
     start = pointer_to(pointer, what)
     parts = view(words.base, dtype=start.tile.type)
@@ -201,7 +203,7 @@ def _elements(what: str, pointer: Any, words: Tile) -> Iterator[tuple[Element, E
         yield (start + position).element(), Element(parts, [position])
 
 
-def ptx_ldmatrix(trans: Any, num: int, src_access_ptr: Any, dst_access_ptr: Any) -> None:
+def ptx_ldmatrix(trans: object, num: int, src_access_ptr: object, dst_access_ptr: object) -> None:
     """Loads `num` matrices into this lane's local array, a 32-bit word for each."""
     words, move = _matrix_move("T.ptx_ldmatrix", trans, num, src_access_ptr, stores=False)
     move()
@@ -209,7 +211,7 @@ def ptx_ldmatrix(trans: Any, num: int, src_access_ptr: Any, dst_access_ptr: Any)
         target.tile.write(target.indices, part)
 
 
-def ptx_stmatrix(trans: Any, num: int, dst_access_ptr: Any, *given: Any) -> None:
+def ptx_stmatrix(trans: object, num: int, dst_access_ptr: object, *given: object) -> None:
     """Stores `num` matrices, from one 32-bit word for each, or from a pointer into a local array."""
     words, move = _matrix_move("T.ptx_stmatrix", trans, num, dst_access_ptr, stores=True)
     if len(given) == 1 and not isinstance(given[0], Value):
@@ -223,13 +225,13 @@ def ptx_stmatrix(trans: Any, num: int, dst_access_ptr: Any, *given: Any) -> None
     move()
 
 
-def pack_b16(low: Any, high: Any) -> Value:
+def pack_b16(low: object, high: object) -> Value:
     """Two 16-bit values in one uint32."""
     first, second = (convert(reinterpret(half, "uint16"), "uint32") for half in (low, high))
     return first | second << 16
 
 
-def ptx_cp_async(dst_access_ptr: Any, src_access_ptr: Any, num_elems: int, predicate: Any = True) -> None:
+def ptx_cp_async(dst_access_ptr: object, src_access_ptr: object, num_elems: int, predicate: object = True) -> None:
     """This thread copies `num_elems` neighbouring elements, or writes zeros unless the predicate holds."""
     destination, source = (pointer_to(side, "T.ptx_cp_async") for side in (dst_access_ptr, src_access_ptr))
     count, valid = static_int(num_elems, "the number of elements"), truth(predicate)

@@ -132,7 +132,7 @@ def options_from(
     return resolve_options({name: value for name, value in given.items() if name in declared})
 
 
-def _flags(source: Any) -> list[str]:
+def _flags(source: object) -> list[str]:
     if isinstance(source, str):
         try:
             return shlex.split(source)

@@ -17,7 +17,7 @@ class Option:
     """None takes a value of any of these types."""
     help: str = ""
 
-    def check(self, value: Any) -> Any:
+    def check(self, value: object) -> Any:
         """`value` in the form that passes see, whose `repr` is the same in every process."""
         kinds = (bool, int, float, str, tuple) if self.default is None else (type(self.default),)
         if value is None:

@@ -47,7 +47,7 @@ def expansions() -> list[tuple[str, Pass]]:
     """For each plugin's op, a pass that expands it. It also expands the plugins' ops that this brings in."""
     known = {tile_op.op.name: (plugin, tile_op) for plugin, tile_op in tile_ops().values()}
 
-    def expand(node: Any, ctx: Context, wanted: set[str], open_ops: tuple[str, ...] = ()) -> Any:
+    def expand(node: object, ctx: Context, wanted: set[str], open_ops: tuple[str, ...] = ()) -> Any:
         def one(stmt: tirx.Evaluate) -> Stmt:
             op = op_of(stmt)
             if op is None or op.name not in wanted:

@@ -29,7 +29,7 @@ def _calls(hook: str, arguments: dict[str, Any]) -> list[tuple[str, Callable[[],
     ]
 
 
-def collect(hook: str, kind: type[Item], **arguments: Any) -> list[tuple[str, Item]]:
+def collect(hook: str, kind: type[Item], **arguments: object) -> list[tuple[str, Item]]:
     """What all plugins answer to a hook, each item beside the name of its plugin."""
     answers = []
     for plugin, call in _calls(hook, arguments):
@@ -54,7 +54,7 @@ def by_name(answers: list[tuple[str, Any]], what: str) -> dict[str, tuple[str, A
     return named
 
 
-def notify(hook: str, **arguments: Any) -> None:
+def notify(hook: str, **arguments: object) -> None:
     """Call every implementation of an observer hook."""
     for plugin, call in _calls(hook, arguments):
         with blaming(plugin, hook):

@@ -7,7 +7,7 @@ arguments. Plugins are asked in the order of their names, so the order of instal
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pluggy
 
@@ -101,5 +101,5 @@ class Observers:
         """Fires after each pass, for each launch, with the IR before and after and the time taken."""
 
     @hookspec
-    def tl_compile_finished(self, kernel: Any, seconds: float) -> None:
+    def tl_compile_finished(self, kernel: object, seconds: float) -> None:
         """Fires as `tl_core.compile` returns a kernel, whether it was built or found in the cache."""

@@ -22,7 +22,7 @@ class Profiler:
     kernel: "Kernel"
     supply_type: TensorSupplyType | None = None
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: object) -> Any:
         return self.kernel(*inputs)
 
     @property
@@ -102,7 +102,7 @@ class Profiler:
         n_repeat: int = 0,
         input_tensors: Inputs = None,
         dynamic_symbolic_constraints: Mapping[str, int] | None = None,
-        **options: Any,
+        **options: object,
     ) -> Any:
         """Milliseconds for the kernel, or for `func` on the same inputs. `options` are those of `do_bench`."""
         trial = self._trial(input_tensors, dynamic_symbolic_constraints)

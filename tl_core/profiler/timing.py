@@ -26,7 +26,7 @@ def do_bench(
     backend: str = "event",
     return_mode: str = "mean",
     *,
-    device: Any = None,
+    device: object = None,
     cache_size: int = 256,
     early_stop_baseline: float | None = None,
     setup: Callable[[], Any] | None = None,
@@ -61,7 +61,7 @@ def do_bench(
 
 
 def _by_events(
-    fn: Callable[[], Any], prepare: Callable[[], Any], runs: int, device: Any, flush_mib: int
+    fn: Callable[[], Any], prepare: Callable[[], Any], runs: int, device: object, flush_mib: int
 ) -> list[float]:
     torch = sys.modules["torch"]
     with torch.cuda.device(device):

@@ -29,7 +29,7 @@ def to_numpy(tensor: Any) -> np.ndarray:
     return array.astype(np.float32) if array.itemsize < 4 else array
 
 
-def assert_close(got: Any, expected: Any, tolerance: Tolerance, name: str = "the result") -> None:
+def assert_close(got: object, expected: object, tolerance: Tolerance, name: str = "the result") -> None:
     got, expected = to_numpy(got), to_numpy(expected)
     if got.shape != expected.shape:
         raise AssertionError(f"{name} has shape {got.shape}, but the reference has {expected.shape}")
@@ -102,10 +102,10 @@ class Trial:
             self.restore()
 
 
-def _plain(tensor: Any) -> Any:
+def _plain(tensor: object) -> Any:
     """Out of autograd's sight."""
     return tensor.detach() if hasattr(tensor, "detach") else tensor
 
 
-def _copy(tensor: Any) -> Any:
+def _copy(tensor: object) -> Any:
     return _plain(tensor).clone() if hasattr(tensor, "clone") else tensor.copy() if hasattr(tensor, "copy") else tensor

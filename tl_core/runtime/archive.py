@@ -51,10 +51,10 @@ class DamagedFile(ValueError):
     """A file that is not an archive, or not all of one."""
 
 
-def dumps(content: Any, compression: int = 0) -> bytes:
+def dumps(content: object, compression: int = 0) -> bytes:
     blobs = bytearray()
 
-    def encode(value: Any) -> Any:
+    def encode(value: object) -> Any:
         if isinstance(value, Term):
             return {"formula": value}
         if isinstance(value, tuple | list):
@@ -92,7 +92,7 @@ def loads(data: bytes) -> Any:
 
 
 def _decoded(body: bytes, length: int) -> Any:
-    def decode(value: Any) -> Any:
+    def decode(value: object) -> Any:
         if isinstance(value, list):
             return tuple(map(decode, value))
         if not isinstance(value, dict):

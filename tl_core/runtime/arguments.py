@@ -80,7 +80,7 @@ class Tensor:
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.owner)).view(dtype)
 
 
-def describe(value: Any, name: str) -> Any:
+def describe(value: object, name: str) -> Any:
     """A `Tensor`, a bool, an int or a float for what is one; anything else as it is."""
     if isinstance(value, np.ndarray):
         return _from_numpy(np.asarray(value), name)

@@ -74,7 +74,7 @@ def read(key: str, kind: type = object) -> Any:
     return entry[1]
 
 
-def write(key: str, content: Any) -> None:
+def write(key: str, content: object) -> None:
     if not _enabled:
         return
     with contextlib.suppress(OSError):

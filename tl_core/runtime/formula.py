@@ -130,7 +130,7 @@ def names_in(formula: Formula) -> list[str]:
     return [term[1] for term in leaves(formula) if term[0] == "name"]
 
 
-def from_json(data: Any) -> Formula:
+def from_json(data: object) -> Formula:
     return Term(from_json(part) for part in data) if isinstance(data, list) else data
 
 
@@ -168,7 +168,7 @@ class Evaluator:
             self.known[formula] = value
         return value
 
-    def operate(self, name: str, *operands: Any) -> Any:
+    def operate(self, name: str, *operands: object) -> Any:
         return int(OPERATIONS[name](*operands))
 
     def fact(self, kind: str, *where: int) -> Any:

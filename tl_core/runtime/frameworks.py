@@ -24,7 +24,7 @@ def untraced(function: Function) -> Function:
     """Keeps `torch.compile` out of a function and all that it calls. It would try to compile our uses of NumPy."""
 
     @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> Any:
         # Another thread may be halfway through importing it; then nothing is being traced yet.
         disable = getattr(sys.modules.get(DYNAMO), "disable", None)
         return (disable(function) if disable else function)(*args, **kwargs)
@@ -74,7 +74,7 @@ def allocator(kind: type, dtype: str, on_host: bool) -> Allocate:
     raise ArgumentError("to return GPU tensors, a kernel needs inputs from PyTorch, CuPy or an array API library")
 
 
-def _on_device(device: Any, make: Callable[..., Any], *arguments: Any) -> Any:
+def _on_device(device: Any, make: Callable[..., Any], *arguments: object) -> Any:
     with device:
         return make(*arguments)
 

@@ -96,7 +96,7 @@ class GpuLauncher(Launcher):
         """`launch`, with no Python frame."""
         return marking_writes(self.first.entry(), self.rules.signature.mutated, kept=self)
 
-    def launch(self, *values: Any) -> None:
+    def launch(self, *values: object) -> None:
         try:
             self._entry(*values)
         except BufferError:  # DLPack refused an argument before native code saw it, and does not say which

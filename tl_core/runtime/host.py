@@ -26,7 +26,7 @@ class HostLauncher(Launcher):
         self._loaded: dict[Variant, Callable[[HostLaunch], None]] = {}
 
     @untraced
-    def launch(self, *values: Any) -> None:
+    def launch(self, *values: object) -> None:
         call = self.rules.admit(values)
         build = self.variants.serving(self.rules.variant(call(self.rules.call_class)))
         blocks = self.backend.resident_blocks

@@ -75,7 +75,7 @@ class Kernel(TileLangKernel):
         _CALL.__set__(self, self._first_native_call if is_native else _caller(launcher, self.outputs, negated))
 
     @untraced
-    def _first_native_call(self, *inputs: Any) -> None:
+    def _first_native_call(self, *inputs: object) -> None:
         """There is no machine code yet, and Python can name what DLPack refuses."""
         assert isinstance(self.launcher, GpuLauncher)
         self.launcher.launch(*inputs)
@@ -87,7 +87,7 @@ class Kernel(TileLangKernel):
     def __reduce__(self) -> Any:
         raise TypeError("a Kernel cannot be pickled: use kernel.export(path) and tl_core.load(path)")
 
-    def __deepcopy__(self, memo: Any) -> "Kernel":
+    def __deepcopy__(self, memo: object) -> "Kernel":
         return self  # it never changes, and the modules that hold one are often copied
 
     @property
@@ -116,7 +116,7 @@ class Kernel(TileLangKernel):
         """PTX, or AMD ISA."""
         return self.launcher.backend.disassemble(self.launcher.usual.binary.require())
 
-    def explain(self, *inputs: Any) -> str:
+    def explain(self, *inputs: object) -> str:
         """What each statement became and what the kernel uses: in the usual class of call, or in that of `inputs`."""
         launcher, rules, build = self.launcher, self.launcher.rules, self.launcher.usual
         if inputs:
@@ -169,7 +169,7 @@ def _caller(launcher: Launcher, outputs: Outputs, negatable: Sequence[int]) -> C
     signature, launch = launcher.rules.signature, launcher.launch
     passed_as_is = None if signature.outputs else len(signature.parameters)
 
-    def call(*inputs: Any) -> Any:
+    def call(*inputs: object) -> Any:
         if DYNAMO in sys.modules and is_compiling():
             return _call_untraced(launcher, outputs, negatable, inputs)
         values = inputs if len(inputs) == passed_as_is else outputs.complete(inputs)
@@ -268,7 +268,7 @@ def par_compile(
 def in_parallel(
     make: Callable[[Any], Kernel], items: Iterable[Any], workers: int | None, ignore_error: bool
 ) -> list[Kernel | None]:
-    def one(item: Any) -> Kernel | None:
+    def one(item: object) -> Kernel | None:
         try:
             return make(item)
         except CompileError as error:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 from tl_core.backend.backend import Backend
 from tl_core.errors import ArgumentError
@@ -20,7 +19,7 @@ class Launcher(ABC):
         self.backend, self.variants, self.rules = backend, variants, variants.rules
 
     @abstractmethod
-    def launch(self, *values: Any) -> None: ...
+    def launch(self, *values: object) -> None: ...
 
     def check_limits(self, call: Call, build: Build, resident_blocks: Sequence[int]) -> None:
         """Refuse a call if any of its launches could not be made, before the first is."""

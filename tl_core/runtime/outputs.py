@@ -26,7 +26,7 @@ class Outputs:
         self._steps: dict[tuple[type, _Allocator], list[_Step]] = {}
 
     @frameworks.untraced
-    def _plan(self, like: Any, allocator: _Allocator) -> list[_Step]:
+    def _plan(self, like: object, allocator: _Allocator) -> list[_Step]:
         signature, kind = self.rules.signature, type(like)
         steps = [
             (position, allocator(kind, signature.parameters[position].dtype, self._on_host), self._shape(position))
@@ -94,5 +94,5 @@ class Outputs:
         return [values[position] for position in self._returned] or None
 
 
-def _stride(tensor: Any, axis: int) -> Any:
+def _stride(tensor: object, axis: int) -> Any:
     return tensor.stride(axis) if hasattr(tensor, "stride") else describe(tensor, "").stride[axis]

@@ -23,10 +23,10 @@ def custom_op(kernel: Callable[..., Any], signature: Signature, outputs: Outputs
     def shaped(result: Any) -> Any:
         return tuple(result) if count > 1 else result
 
-    def run(*values: Any) -> Any:
+    def run(*values: object) -> Any:
         return shaped(kernel(*values))
 
-    def fake(*values: Any) -> Any:
+    def fake(*values: object) -> Any:
         return shaped(outputs.returned(outputs.complete(values)))
 
     mutated = [label for label, parameter in inputs.items() if parameter.written]

@@ -23,7 +23,7 @@ def set_random_seed(seed: int = 42) -> None:
         torch.manual_seed(seed)
 
 
-def requires_cuda(test: Any) -> Any:
+def requires_cuda(test: object) -> Any:
     """Skips a test where there is no NVIDIA GPU."""
     import pytest
 

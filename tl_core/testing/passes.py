@@ -42,7 +42,7 @@ def run_pass(
     return ran[which]
 
 
-def assert_ir(node: Any, pattern: str) -> None:
+def assert_ir(node: object, pattern: str) -> None:
     """Check that the text of some IR has these whole, consecutive lines, whatever their indentation.
 
     Within a line, `...` stands for any text. A line of only `...` stands for any number of lines.

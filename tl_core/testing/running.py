@@ -7,7 +7,7 @@ from tl_core.runtime.kernel import Kernel
 from tl_core.runtime.memory import on_device
 
 
-def run(kernel: Kernel, *inputs: Any) -> Any:
+def run(kernel: Kernel, *inputs: object) -> Any:
     """Call a kernel on NumPy arrays and scalars, and wait. It writes them in place, and its outputs are arrays too."""
     values = kernel.outputs.complete(inputs, frameworks.numpy_allocator)
     with on_device(kernel.launcher, values) as moved:

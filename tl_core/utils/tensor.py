@@ -22,11 +22,16 @@ def get_tensor_supply(supply_type: TensorSupplyType = TensorSupplyType.Integer) 
     )
 
 
-def map_torch_type(dtype: Any) -> Any:
+def map_torch_type(dtype: object) -> Any:
     return DType(dtype).as_torch()
 
 
 def torch_assert_close(
-    tensor_a: Any, tensor_b: Any, rtol: float = 1e-2, atol: float = 1e-3, max_mismatched_ratio: float = 0.001, **_: Any
+    tensor_a: object,
+    tensor_b: object,
+    rtol: float = 1e-2,
+    atol: float = 1e-3,
+    max_mismatched_ratio: float = 0.001,
+    **_: object,
 ) -> None:
     assert_close(tensor_a, tensor_b, Tolerance(rtol, atol, max_mismatched_ratio))

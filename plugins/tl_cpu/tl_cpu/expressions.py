@@ -63,7 +63,7 @@ def _lazily(condition: Code, first: Code, second: Code) -> Code:
     return code
 
 
-def _constant(value: Any, dtype: str) -> Code:
+def _constant(value: object, dtype: str) -> Code:
     number = np.array(value).astype(dtype)[()]
     return lambda lanes: number
 
@@ -72,7 +72,7 @@ class Expressions:
     def __init__(self) -> None:
         self.slots: dict[Any, int] = {}
 
-    def slot(self, var: Any) -> int:
+    def slot(self, var: object) -> int:
         """Where `Lanes.values` keeps a variable or a buffer."""
         return self.slots.setdefault(var, len(self.slots))
 

@@ -115,7 +115,7 @@ class Program:
             except CompileError as error:
                 raise error.locate(stmt.span) from None
 
-    def _unknown(self, stmt: Any) -> None:
+    def _unknown(self, stmt: object) -> None:
         op = op_of(stmt)
         raise CompileError(f"the cpu target cannot run {op.name if op else type(stmt).__name__}")
 
@@ -142,7 +142,7 @@ class Program:
         value = rule(self.expression, stmt.value) if rule else self.expression(stmt.value)
         self._assign(self.expression.slot(stmt.var), value, stmt.span)
 
-    def _depends_on_thread(self, node: Any) -> bool:
+    def _depends_on_thread(self, node: object) -> bool:
         return self._by_hand and not self._per_thread.isdisjoint(nodes.variables(node))
 
     def _BufferStore(self, stmt: tirx.BufferStore) -> None:

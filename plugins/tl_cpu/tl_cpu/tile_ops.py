@@ -20,7 +20,7 @@ Rule = Callable[[Expressions, Call], Action]
 _SMALL_PRODUCT = 2**18
 
 
-def _operand(code: Expressions, given: Any) -> Action:
+def _operand(code: Expressions, given: object) -> Action:
     """A region's values, or one value."""
     if isinstance(given, TensorRegion):
         box = code.box(given)

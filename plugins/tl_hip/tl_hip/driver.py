@@ -25,7 +25,7 @@ class HipDriver(Driver):
         if status or not self.device_count:
             raise DeviceError(f"HIP sees no AMD GPU ({self.reason(status)}). The target sim:gfx942 runs without one.")
 
-    def _call(self, name: str, *args: Any) -> Any:
+    def _call(self, name: str, *args: object) -> Any:
         status, *results = getattr(self._hip, name)(*args)
         if status:
             raise DeviceError(f"{name} failed: {self.reason(status)}")

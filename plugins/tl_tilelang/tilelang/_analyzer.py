@@ -1,7 +1,6 @@
 """`tilelang.tools.Analyzer`."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from tl_core.profiler.work import work_of
 
@@ -14,6 +13,6 @@ class AnalysisResult:
 
 class Analyzer:
     @staticmethod
-    def analysis(fn: Any, device: Any = None) -> AnalysisResult:
+    def analysis(fn: object, device: object = None) -> AnalysisResult:
         """The counts hold on any device. To learn a time, measure it with the kernel's profiler."""
         return AnalysisResult(*work_of(fn))

@@ -11,11 +11,11 @@ from tl_core.backend.target_name import TargetName
 _UNITS = {"bytes": 1, "kb": 2**10, "mb": 2**20}
 
 
-def _facts(target: Any = None) -> Target:
+def _facts(target: object = None) -> Target:
     return targets.resolve(target).target
 
 
-def determine_target(target: Any = "auto", return_object: bool = False) -> str:
+def determine_target(target: object = "auto", return_object: bool = False) -> str:
     """The target's name, which `compile` and `jit` take."""
     if not return_object:
         return targets.choose(target)
@@ -23,26 +23,26 @@ def determine_target(target: Any = "auto", return_object: bool = False) -> str:
     return TargetName.of(backend.name, backend.target)
 
 
-def target_is_cuda(target: Any) -> bool:
+def target_is_cuda(target: object) -> bool:
     return _facts(target).name.startswith("cuda:")
 
 
-def target_is_hip(target: Any) -> bool:
+def target_is_hip(target: object) -> bool:
     return _facts(target).name.startswith("hip:")
 
 
 target_is_rocm = target_is_cdna = target_is_hip
 
 
-def target_is_gfx950(target: Any) -> bool:
+def target_is_gfx950(target: object) -> bool:
     return _facts(target).name == "hip:gfx950"
 
 
-def target_is_hopper(target: Any) -> bool:
+def target_is_hopper(target: object) -> bool:
     return _facts(target).name == "cuda:sm_90"
 
 
-def target_is_ampere(target: Any) -> bool:
+def target_is_ampere(target: object) -> bool:
     return _facts(target).name.startswith("cuda:sm_8")
 
 
@@ -59,7 +59,7 @@ def _sees_device(backend: str) -> bool:
     return bool(entry and entry.sees_device and entry.sees_device())
 
 
-def get_target_compute_version(target: Any = None) -> str:
+def get_target_compute_version(target: object = None) -> str:
     """That of the architecture which is compiled for. `cpu` runs the programs that are written for Hopper."""
     facts = _facts(target)
     if facts.interprets_tiles:
@@ -79,15 +79,15 @@ def get_target_arch(compute_version: str | tuple[int, int]) -> str:
     return f"{major}{minor}{'a' * (major >= 9)}"
 
 
-def have_tma(target: Any = None) -> bool:
+def have_tma(target: object = None) -> bool:
     return target_is_cuda(target) and parse_compute_version(get_target_compute_version(target)) >= (9, 0)
 
 
-def is_hopper(target: Any = None) -> bool:
+def is_hopper(target: object = None) -> bool:
     return target_is_hopper(target)
 
 
-def get_cuda_device_properties(device_id: Any = None) -> Any:
+def get_cuda_device_properties(device_id: object = None) -> Any:
     """PyTorch's record of a GPU, or None where it sees none."""
     cuda = importlib.import_module("torch").cuda
     return cuda.get_device_properties(device_id) if cuda.is_available() else None
@@ -98,7 +98,7 @@ def get_current_device() -> int | None:
     return cuda.current_device() if cuda.is_available() else None
 
 
-def device_synchronize(device: Any = None) -> None:
+def device_synchronize(device: object = None) -> None:
     importlib.import_module("torch").cuda.synchronize(device)
 
 
@@ -111,7 +111,7 @@ def get_num_sms(device_id: int = 0) -> int:
     return _facts().sms if properties is None else properties.multi_processor_count
 
 
-def get_max_dynamic_shared_memory(device: Any = None) -> int:
+def get_max_dynamic_shared_memory(device: object = None) -> int:
     """The most bytes that one block may have."""
     return getattr(get_cuda_device_properties(device), "shared_memory_per_block_optin", None) or _facts().shared_bytes
 

@@ -35,8 +35,8 @@ class CompiledArtifact(NamedTuple):
 
 def lower(
     func_or_mod: PrimFunc,
-    target: Any = "auto",
-    target_host: Any = None,
+    target: object = "auto",
+    target_host: object = None,
     runtime_only: bool = False,
     enable_host_codegen: bool = False,
     enable_device_compile: bool = False,

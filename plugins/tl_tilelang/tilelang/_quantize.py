@@ -32,7 +32,7 @@ def _tir_packed_int_to_int_convert(storage_type: str = "uint", storage_nbit: int
     return lambda nbit, val, pos, dtype: T.cast(_field(nbit, val, pos) << 32 - nbit >> 32 - nbit, dtype)
 
 
-def general_compress(lowprecision_weight: Any, source_bits: int = 4, storage_dtype: Any = None) -> Any:
+def general_compress(lowprecision_weight: Any, source_bits: int = 4, storage_dtype: object = None) -> Any:
     """Packs the last axis of a PyTorch tensor or a NumPy array into bytes."""
     is_array = isinstance(lowprecision_weight, np.ndarray)
     fields = lowprecision_weight.astype("int8") if is_array else lowprecision_weight.char()

@@ -1,7 +1,7 @@
 """Names of TileLang that can be imported, and are refused when they are used."""
 
 from functools import cache
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from tl_core.language.builder import fault
 
@@ -12,7 +12,7 @@ class _Refused(type):
     path: str
     advice: str
 
-    def __call__(cls, *arguments: Any, **options: Any) -> NoReturn:
+    def __call__(cls, *arguments: object, **options: object) -> NoReturn:
         raise fault(f"{cls.path} is part of TileLang, but not of tl-core", cls.advice)
 
     def __getattr__(cls, name: str) -> type:

@@ -40,7 +40,7 @@ _OPS = (
 """Those that libraries look up with `Op.get`, for `call_intrin`."""
 
 
-def _add(owner: Any, **names: Any) -> None:
+def _add(owner: object, **names: object) -> None:
     for name, value in names.items():
         if not hasattr(owner, name):
             setattr(owner, name, value)
@@ -51,7 +51,7 @@ def _add_module(parent: ModuleType, name: str, module: ModuleType) -> None:
     sys.modules.setdefault(f"{parent.__name__}.{name}", module)
 
 
-def _as_tvm_has_it(node: Any) -> Any:
+def _as_tvm_has_it(node: object) -> Any:
     """A call of the user's own C++ has the function's name for its first argument. Libraries find their marks by it."""
     if (call := ops.EXTERN.match(node)) is None:
         return node
@@ -69,7 +69,7 @@ def ir_transform(stmt: tirx.Stmt, preorder: None, postorder: Callable[[Any], Any
     if preorder is not None or only_enable is not None:
         refusal("ir_transform's preorder or only_enable", _OWN_IR)()
 
-    def replaced(node: Any) -> Any:
+    def replaced(node: object) -> Any:
         result = postorder(shown := _as_tvm_has_it(node))
         return node if result is None or shown.same_as(result) else result
 
@@ -80,7 +80,7 @@ def _add_buffer_maps() -> None:
     """In TileLang's TVM, a function maps its parameters to their buffers. In Apache's, they are the buffers."""
     construct = tirx.PrimFunc.__init__
 
-    def with_a_map(func: tirx.PrimFunc, *arguments: Any, buffer_map: Any = None, **keywords: Any) -> None:
+    def with_a_map(func: tirx.PrimFunc, *arguments: object, buffer_map: Any = None, **keywords: object) -> None:
         construct(func, *arguments, **keywords)
         if buffer_map is not None and dict(buffer_map) != func.buffer_map:
             refusal("a buffer_map of your own", _OWN_IR)()

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import tvm_ffi
@@ -65,7 +64,7 @@ class Hazards:
         self._verdicts: dict[tuple, bool] = {}
         self._reaches: dict[Touch, list[tuple[int, int]]] = {}
 
-    def touches(self, node: Any, group: ThreadGroup, threads: np.ndarray) -> list[Touch]:
+    def touches(self, node: object, group: ThreadGroup, threads: np.ndarray) -> list[Touch]:
         calls = {call.args[0]: call for call in find(node, Call) if op_of(call) in ops.ON_ELEMENTS}
         found = []
         for buffer, mode, part in effects_of(node).accesses:

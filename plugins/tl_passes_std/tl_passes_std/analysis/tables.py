@@ -22,7 +22,7 @@ class NotEnumerable(Exception):
 
 
 def _nonzero(divide: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def checked(a: Any, b: Any) -> Any:
+    def checked(a: object, b: Any) -> Any:
         if not np.all(b):
             raise NotEnumerable
         return divide(a, b)

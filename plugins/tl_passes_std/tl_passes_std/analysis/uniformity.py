@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 from tvm import tirx
 from tvm.ir import Call, Var
@@ -83,10 +82,10 @@ class Uniformity:
             varying |= more
         return varying
 
-    def varies(self, node: Any) -> bool:
+    def varies(self, node: object) -> bool:
         return self._differs(node, self.varying)
 
-    def _differs(self, node: Any, varying: set[Var]) -> bool:
+    def _differs(self, node: object, varying: set[Var]) -> bool:
         return mentions(node, varying) or any(self._private(call) for call in find(node, Call))
 
     def diverges(self, stmt: Stmt) -> bool:

@@ -35,7 +35,7 @@ def layout_with_stages(layout: SharedLayout, depth: int) -> SharedLayout:
     return replace(layout, shape=(depth, *layout.shape))
 
 
-def in_stages(node: Any, places: Mapping[Var, tuple[Var, Expr]]) -> Any:
+def in_stages(node: object, places: Mapping[Var, tuple[Var, Expr]]) -> Any:
     """`node` with each access to a tile turned to one of its stages: `places[tile]` is (all stages, which)."""
 
     staged_tiles = {staged for staged, _ in places.values()}

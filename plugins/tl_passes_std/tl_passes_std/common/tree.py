@@ -100,7 +100,7 @@ def walk(body: Stmt, around: tuple[Stmt, ...] = ()) -> Iterator[tuple[Stmt, tupl
             yield from walk(inner, (*around, stmt))
 
 
-def defined_in(node: Any) -> list[Var]:
+def defined_in(node: object) -> list[Var]:
     """The variables and buffers that `node` introduces."""
     kinds = (tirx.For, tirx.Bind, tirx.AllocBuffer)
     return [
@@ -122,7 +122,7 @@ def reshaped(original: Var, shape: Sequence[Index] | None = None, name: str | No
     return buffer(name or original.name, sizes, dtype_of(original), kind.storage_scope, (), kind.data_alignment)
 
 
-def allocate(tile: Var, span: Span | None = None, **annotations: Any) -> Stmt:
+def allocate(tile: Var, span: Span | None = None, **annotations: object) -> Stmt:
     return tirx.AllocBuffer(tile, annotations=annotations, span=span)
 
 
@@ -190,7 +190,7 @@ class Parallel:
         return Parallel(tuple(axis.loop_var for axis in axes), extents, stmt, outer.span, dict(outer.annotations))
 
     @staticmethod
-    def over(extents: Sequence[Index], body: Callable[[list[Var]], Stmt], span: Span | None, **notes: Any) -> Stmt:
+    def over(extents: Sequence[Index], body: Callable[[list[Var]], Stmt], span: Span | None, **notes: object) -> Stmt:
         """A loop with `body(indices)` as its step."""
         indices = [Var("ijkl"[axis % 4], dtype_of(expr(size))) for axis, size in enumerate(extents or [1])]
         return Parallel(tuple(indices), tuple(extents or [1]), body(indices[: len(extents)]), span, notes).stmt()
@@ -205,7 +205,7 @@ class Parallel:
 
 
 def counted(
-    name: str, extent: Index, body: Callable[[Any], Stmt], kind: ForKind = ForKind.UNROLLED, **more: Any
+    name: str, extent: Index, body: Callable[[Any], Stmt], kind: ForKind = ForKind.UNROLLED, **more: object
 ) -> Stmt:
     """A loop with `body(index)` as its step, or that step alone if there is just one."""
     if static(extent) == 1:

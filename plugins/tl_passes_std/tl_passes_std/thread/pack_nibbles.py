@@ -8,7 +8,7 @@ a byte to itself, so no store has a neighbour.
 from typing import Any
 
 from tvm import tirx
-from tvm.ir import Expr, TensorLoad, TensorRegion, Var
+from tvm.ir import Expr, Span, TensorLoad, TensorRegion, Var
 from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.backend.instructions import Atomic
@@ -104,7 +104,7 @@ class _Packer:
         helper = records["load", "uint8", Scope.GLOBAL].helper("relaxed", True)
         return thread_ops.INSTRUCTION(region(held, [place]), dtype="uint8", helper=helper, access="a")
 
-    def _store(self, held: Var, index: Expr, value: Expr, span: Any) -> Stmt:
+    def _store(self, held: Var, index: Expr, value: Expr, span: Span | None) -> Stmt:
         if (lanes := _lanes(index)) > 1:
             pairs = Var("pairs", with_lanes("uint16", lanes // 2))
             joined = cast(_merged(pairs, tirx.RShift), with_lanes("uint8", lanes // 2))

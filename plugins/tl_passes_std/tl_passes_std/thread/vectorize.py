@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import tvm_ffi
 from tvm import tirx
-from tvm.ir import Call, Expr, TensorLoad, TensorRegion, Var
+from tvm.ir import Call, Expr, Span, TensorLoad, TensorRegion, Var
 from tvm.tirx import ForKind, PrimFunc, Stmt
 
 from tl_core.ir import ops, thread_ops
@@ -236,7 +236,7 @@ class _Vectorizer:
         return first, width
 
     def _each_piece(
-        self, buffer: Var, index: Expr, values: list[Expr], span: object, make: Callable[..., Expr]
+        self, buffer: Var, index: Expr, values: list[Expr], span: Span | None, make: Callable[..., Expr]
     ) -> list:
         """Statements that name `values`, followed by `make(index, width, *values)` for each access."""
         first, width = self._pieces(buffer, index)

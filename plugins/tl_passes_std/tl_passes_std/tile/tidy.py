@@ -131,7 +131,7 @@ def _with_named_operands(body: Stmt, overlapping: bool) -> Stmt:
             binds.append(tirx.Bind(Var("operand", value.ty), value, stmt.span))
             return binds[-1].var
 
-        def operand(arg: Any) -> Any:
+        def operand(arg: object) -> Any:
             if not isinstance(arg, TensorRegion):
                 return named(arg)
             return region(arg.source, [*map(named, starts_of(arg))], [*map(named, extents_of(arg))])

@@ -29,7 +29,7 @@ class Environment:
     def TILELANG_CACHE_DIR(self) -> str:
         return str(cache.folder())
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"tilelang.env.{name} cannot be set. tl-core reads TL_CACHE_DIR and TL_TARGET instead.")
 
 
