@@ -100,7 +100,7 @@ class Trials:
         inputs = self._inputs(first) if first and is_made_by_user else self._given or ()
         return {
             "programs": (len(self.configs), programs),
-            "hardware": first and _hardware(first.backend, inputs),
+            "hardware": first and hardware(first.backend, inputs),
             "inputs": [_essence(value, with_integers=is_made_by_user) for value in inputs],
             "supply": (search.supply_type, search.dynamic_symbolic_constraints),
             "check": (bool(search.ref_prog), search.skip_check, search.rtol, search.atol, search.max_mismatched_ratio),
@@ -226,7 +226,7 @@ def _fastest(outcomes: Sequence[float | str]) -> int | None:
     return min(timed)[1] if timed else None
 
 
-def _hardware(backend: Backend, inputs: Sequence[Any]) -> str:
+def hardware(backend: Backend, inputs: Sequence[Any]) -> str:
     if not isinstance(backend, GpuBackend):
         return "host"
     gpu = device.device_for(backend, inputs)

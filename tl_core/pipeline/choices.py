@@ -113,6 +113,12 @@ def recorded(choices: Mapping[str, Sequence[Choice]]) -> Schedule:
     return {name: {choice.site: choice.taken.value for choice in made} for name, made in choices.items()}
 
 
+def likeliest_changes(choices: Mapping[str, Sequence[Choice]]) -> list[tuple[str, Choice, Alternative]]:
+    """Each alternative that was not taken, with its launch and its choice, by how much it is expected to cost."""
+    changes = [(name, choice, other) for name in choices for choice in choices[name] for other in choice.others]
+    return sorted(changes, key=lambda change: change[2].cost - change[1].taken.cost)
+
+
 def require_followed(schedule: Schedule, choices: Mapping[str, Sequence[Choice]]) -> None:
     for name, sites in schedule.items():
         if name not in choices:

@@ -90,3 +90,9 @@ def current_stream(device: int, has_tensors: bool) -> int:
     if not has_tensors and torch and torch.cuda.is_initialized():
         return int(torch.cuda.current_stream(device).cuda_stream)
     return int(cupy.cuda.get_current_stream(device).ptr) if cupy else 0
+
+
+def is_capturing() -> bool:
+    """Whether PyTorch is recording a CUDA graph on the current stream."""
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())

@@ -5,7 +5,8 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tvm.tirx import PrimFunc
@@ -18,7 +19,7 @@ from tl_core.pipeline import Note, Schedule
 from tl_core.pipeline.choices import checked, recorded
 from tl_core.pipeline.config_keys import options_from
 from tl_core.pipeline.driver import require_program
-from tl_core.runtime import explain, export
+from tl_core.runtime import explain, export, frameworks
 from tl_core.runtime.archive import Build
 from tl_core.runtime.frameworks import DYNAMO, is_compiling, untraced
 from tl_core.runtime.gpu import GpuLauncher
@@ -67,6 +68,20 @@ class Kernel(TileLangKernel):
         return kernel
 
     def _attach(self, launcher: Launcher) -> None:
+        self._launch_with(launcher)
+        recipe = launcher.variants.recipe
+        if os.environ.get("TL_TUNE") == "1" and recipe and not recipe.tuned:
+            _CALL.__set__(self, partial(self._tuning_call, _CALL.__get__(self), []))
+
+    @untraced
+    def _tuning_call(self, plain: Callable[..., Any], tuned: list["Kernel"], *inputs: object) -> Any:
+        """The first call that a CUDA graph does not record tunes the kernel. A caller may hold on to this method."""
+        if not tuned and not frameworks.is_capturing():
+            tuned.append(self.tune(*inputs) if self.recipe.is_repeatable else self)
+            self._launch_with(tuned[0].launcher)
+        return _CALL.__get__(self)(*inputs) if tuned else plain(*inputs)
+
+    def _launch_with(self, launcher: Launcher) -> None:
         self.launcher, self.signature = launcher, launcher.rules.signature
         self.outputs = Outputs(launcher.rules)
         negated = negatable(self.signature)
@@ -134,14 +149,21 @@ class Kernel(TileLangKernel):
     @property
     def schedule(self) -> Schedule:
         """Every choice that the compiler made, as plain JSON data. `compile` takes it."""
-        return recorded(self._recipe.lower(self.launcher.rules.usual).choices)
+        return recorded(self.recipe.lower(self.launcher.rules.usual).choices)
 
     def alternatives(self) -> Iterator[Schedule]:
         """The schedules that differ from this kernel's in one choice and what follows from it, the likeliest first."""
-        return self._recipe.neighbours()
+        return self.recipe.neighbours()
+
+    @untraced
+    def tune(self, *inputs: object, seconds: float = 10, executor: Executor | None = None) -> "Kernel":
+        """The fastest kernel that a search of `alternatives()` finds for calls like this one. It may be this kernel."""
+        from tl_core.autotuner.schedules import tune
+
+        return tune(self, inputs, seconds, executor)
 
     @property
-    def _recipe(self) -> Recipe:
+    def recipe(self) -> Recipe:
         if (recipe := self.launcher.variants.recipe) is None:
             raise ConfigError("a kernel from a file has no program, and so no schedule")
         return recipe

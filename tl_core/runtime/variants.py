@@ -3,7 +3,7 @@
 import contextlib
 import json
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -15,7 +15,7 @@ from tl_core.errors import ArgumentError, CompileError
 from tl_core.ir.launch import Launch
 from tl_core.locks import Lock
 from tl_core.pipeline import Schedule, Variant
-from tl_core.pipeline.choices import recorded, require_followed
+from tl_core.pipeline.choices import likeliest_changes, recorded, require_followed
 from tl_core.pipeline.driver import Lowered, lower
 from tl_core.runtime import cache
 from tl_core.runtime.archive import Build
@@ -42,6 +42,9 @@ class Recipe:
     schedule: Schedule = field(default_factory=dict)
     """The usual variant must follow it. The others do where it fits them."""
 
+    tuned: Mapping[Variant, Schedule] = field(default_factory=dict)
+    """For some variants, what a search found. It stands in for `schedule`, and is followed where it fits."""
+
     @cached_property
     def digest(self) -> str:
         return cache.program_digest(self.program)
@@ -50,17 +53,24 @@ class Recipe:
     def launches(self) -> list[Launch]:
         return Launch.all_in(self.program)
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether all that a call changes is among its arguments, and so can be put back."""
+        return not any(launch.settings.get("addresses") for launch in self.launches)
+
+    def schedule_for(self, variant: Variant) -> Schedule:
+        return self.tuned.get(variant, self.schedule)
+
     def lower(self, variant: Variant) -> Lowered:
-        lowered = lower(self.program, self.backend.target, variant, self.options, schedule=self.schedule)
-        if variant == self.rules.usual:
+        lowered = lower(self.program, self.backend.target, variant, self.options, schedule=self.schedule_for(variant))
+        if variant == self.rules.usual and variant not in self.tuned:
             require_followed(self.schedule, lowered.choices)
         return lowered
 
     def neighbours(self) -> Iterator[Schedule]:
         """The schedules that change one choice, the cheapest first. Later choices change too where they have to."""
         choices = self.lower(self.rules.usual).choices
-        changes = [(name, choice, other) for name in choices for choice in choices[name] for other in choice.others]
-        for name, choice, other in sorted(changes, key=lambda change: change[2].cost - change[1].taken.cost):
+        for name, choice, other in likeliest_changes(choices):
             wanted = recorded(choices)
             wanted[name][choice.site] = other.value
             with contextlib.suppress(CompileError):
@@ -69,13 +79,15 @@ class Recipe:
                     yield schedule
 
     def key(self, variant: Variant) -> str | None:
-        toolchain = self.backend.toolchain()
-        if toolchain is None:
-            return None
+        """In the disk cache. None if the backend's builds are not kept."""
+        return None if self.backend.toolchain() is None else cache.key_of(*self.identity(variant))
+
+    def identity(self, variant: Variant) -> tuple[object, ...]:
+        """All that shapes a build."""
         call_class = sorted(variant.irregular), variant.wide, variant.overlapping
-        settings = self.backend.name, toolchain, sorted(self.options.items()), json.dumps(self.schedule, sort_keys=True)
+        settings = sorted(self.options.items()), json.dumps(self.schedule_for(variant), sort_keys=True)
         headers = OwnSource.of(self.launches, self.options["tl.compile_flags"]).headers
-        return cache.key_of(self.digest, *settings, call_class, headers)
+        return self.digest, self.backend.name, self.backend.toolchain(), settings, call_class, headers
 
     def build(self, variant: Variant, meanwhile: Meanwhile | None = None) -> Build:
         """`meanwhile` is given the plans in another thread while the toolchain runs, if it has to."""
