@@ -7,7 +7,7 @@ from importlib.metadata import files
 import numpy as np
 import pytest
 from tl_cuda import cuda_ops
-from tl_passes_std.thread import lower_atomics
+from tl_passes_std.thread import find_read_only, lower_atomics
 from tvm import ir, tirx
 
 from tl_core.backend.instructions import Atomic, Mma
@@ -50,7 +50,7 @@ def test_sixteen_bytes_move_at_once_and_arrays_stay_in_registers(thread_code, ma
         code.add(
             nodes.loop(step, lanes // 2, larger, tirx.ForKind.UNROLLED), nodes.store(y, mine, nodes.load(held, whole))
         )
-    text = machine_code(code, code.build(exclusive=True))
+    text = machine_code(code, code.build(find_read_only))
     accesses = re.findall(r"\b(?:(?:LD|ST)[GSL]?\b[.\w]*|(?:global|ds|scratch|flat|buffer)_\w+)", text)
     assert len(accesses) == 4 * len(dtypes)
     assert all(re.search(r"^(LD|ST)[GS].*\.128|^global_\w+_dwordx4|^ds_\w+_b128", access) for access in accesses), (

@@ -25,7 +25,7 @@ def scaling(thread_code, line):
     value = nodes.load(x, index) * tirx.Broadcast(nodes.const(0.5, "float16"), 8)
     span = ir.Span(ir.SourceName("/home/me/scale.py"), line, line, 0, 0)
     code.add(nodes.loop(step, 2, nodes.store(y, index, value, span), tirx.ForKind.UNROLLED))
-    return printed(code, exclusive=True, min_blocks=2)
+    return printed(code, read_only=[0], min_blocks=2)
 
 
 def test_a_kernel_reads_as_a_person_would_write_it(thread_code):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tl_passes_std.thread import lower_atomics
+from tl_passes_std.thread import find_read_only, guard_shuffles, lower_atomics
 from tvm import ir, tirx
 
 from tl_core.ir import nodes, ops, thread_ops
@@ -29,7 +29,7 @@ def test_shuffles_of_every_size_mode_and_width_in_a_ragged_block(code):
                         return ops.SHUFFLE(value, lane, dtype=dtype, mode=mode, width=width)
 
                     cases.append((f"{dtype} {mode} {width} {lane}", code.map(shuffle, [x]), x[thread - place + source]))
-    code.run()
+    code.run(guard_shuffles)
     for label, got, expected in cases:
         np.testing.assert_array_equal(got, expected, label)
 
@@ -90,7 +90,7 @@ def test_awkward_names_and_a_prelude(code):
     out = np.zeros(32, np.int32)
     place = nodes.region(code.tensor(out, "class"), [code.thread])
     code.add(ops.EXTERN.stmt(place, total, name="twice", access="w"))
-    code.run(prelude="template <class T> __device__ void twice(T* to, int x) { *to = 2 * x; }", exclusive=True)
+    code.run(find_read_only, prelude="template <class T> __device__ void twice(T* to, int x) { *to = 2 * x; }")
     np.testing.assert_array_equal(out, np.arange(32) * 2 * (1 + sum(range(len(names)))))
 
 

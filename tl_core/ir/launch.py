@@ -33,8 +33,8 @@ class Launch:
     its blocks have several), and "addresses" (it has tensors at integer addresses: see `addresses`). From the
     options: "block_barriers" (`SYNC_THREADS` is the whole block's barrier, even in a hand-scheduled branch).
     From passes: "shared_bytes", "cluster" (blocks along x that run together), "cooperative" (all blocks
-    run together), "min_blocks" (for each SM; it caps registers) and "exclusive" (no tensor that is
-    written overlaps another)."""
+    run together), "min_blocks" (for each SM; it caps registers) and "read_only" (the positions
+    of the parameters that nothing changes)."""
     span: Span | None = None
 
     @staticmethod

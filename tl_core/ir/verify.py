@@ -89,7 +89,9 @@ class _Scopes:
         self.defined.add(stmt.var)
 
     def allocate(self, stmt: tirx.AllocBuffer, _: object) -> None:
-        on_chip = scope_of(stmt.buffer) in (Scope.SHARED, Scope.FRAGMENT, Scope.LOCAL)
+        on_chip = (
+            scope_of(stmt.buffer) in (Scope.SHARED, Scope.FRAGMENT, Scope.LOCAL) or "allocator" in stmt.annotations
+        )
         _require(on_chip, "only shared, fragment and local buffers can be allocated", stmt)
         _require(all(static(size) is not None for size in stmt.buffer.ty.shape), "a shape that is not constant", stmt)
         self.defined.add(stmt.buffer)
@@ -156,7 +158,7 @@ def laid_out(func: PrimFunc) -> None:
     inner: set[Stmt] = set()
     for stmt in reversed(find(func.body, (tirx.AllocBuffer, tirx.For))):
         if isinstance(stmt, tirx.AllocBuffer):
-            exempt = scope_of(stmt.buffer) == Scope.LOCAL or "arrivals" in stmt.annotations
+            exempt = scope_of(stmt.buffer) not in (Scope.SHARED, Scope.FRAGMENT) or "arrivals" in stmt.annotations
             _require(exempt or "layout" in stmt.annotations, "a tile with no layout", stmt)
         elif _is_parallel(stmt) and stmt not in inner:
             nest = [stmt]

@@ -11,6 +11,7 @@ from tl_core.language.parameters import host_size
 from tl_core.language.tiles import Buffer, Variable, allocate, sizes
 from tl_core.language.values import Value, convert
 from tl_core.language.vector_tiles import in_scalars, of_vectors
+from tl_core.pipeline.memory_spaces import memory_spaces
 
 _SCOPES = {
     "shared": Scope.SHARED,
@@ -26,12 +27,13 @@ _SCOPES = {
 def alloc_buffer(shape: object, dtype: object = "float32", scope: str = "global", annotations: Any = None) -> Buffer:
     """A buffer in the named scope. Its contents are undefined at first."""
     arguments_in(annotations, "T.alloc_buffer")
-    found = _SCOPES[choice("the scope", scope, _SCOPES)]
+    scopes = _SCOPES if scope in _SCOPES else dict.fromkeys(memory_spaces(), Scope.SHARED) | _SCOPES
+    found, marks = scopes[choice("the scope", scope, scopes)], {} if scope in _SCOPES else {"space": scope}
     if found == Scope.GLOBAL:
         return alloc_global(shape, dtype)
     builder = in_kernel("an allocation") if found == Scope.LOCAL else in_block(f"allocating a {found} tile")
     scalars, name, lanes = in_scalars(sizes(shape), dtype)
-    return of_vectors(allocate(builder.take_name(found), scalars, name, found), lanes)
+    return of_vectors(allocate(builder.take_name(found), scalars, name, found, Buffer, **marks), lanes)
 
 
 def alloc_shared(shape: object, dtype: object, scope: str = "shared.dyn") -> Buffer:

@@ -17,6 +17,7 @@ from tl_core.errors import CompileError, PluginError
 from tl_core.ir.addresses import address_spaces, is_address_space
 from tl_core.ir.launch import Launch
 from tl_core.pipeline.choices import Choice, Chooser, Retracted, Schedule
+from tl_core.pipeline.memory_spaces import placements
 from tl_core.pipeline.options import resolve_options
 from tl_core.pipeline.ordering import Scheduled, last_phase, ordered
 from tl_core.pipeline.passes import Context, Note, Phase, Retry
@@ -57,7 +58,7 @@ def extended(target: Target) -> Target:
 
 def pipeline(target: Target, options: Mapping[str, Any]) -> list[Scheduled]:
     """All that would run for `target`, in order, with the disabled passes marked."""
-    first = [Scheduled(definition, plugin) for plugin, definition in expansions()]
+    first = [Scheduled(definition, plugin) for plugin, definition in [*expansions(), *placements()]]
     return first + ordered(target, options["tl.disable_passes"])
 
 

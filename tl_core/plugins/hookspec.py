@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from tl_core.backend.instructions import Instruction
     from tl_core.backend.target import Target
-    from tl_core.pipeline import Option, Pass, Step, TileOp
+    from tl_core.pipeline import MemorySpace, Option, Pass, Step, TileOp
     from tl_core.targets import Architecture, BackendEntry
 
 API_VERSION = 1
@@ -60,6 +60,15 @@ class Hooks:
         """The names of passes not to run for `target`.
 
         Fires for each compile. A pass that any plugin names is left out, and the others keep their order.
+        """
+        return ()
+
+    @hookspec
+    def tl_memory_spaces(self) -> Iterable[MemorySpace]:
+        """New scopes for tiles.
+
+        Fires once, when a program first names a scope that the language lacks or is first compiled. The answers are
+        pooled, and two spaces of one name are an error.
         """
         return ()
 

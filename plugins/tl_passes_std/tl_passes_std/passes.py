@@ -8,9 +8,11 @@ from tl_passes_std.schedule import block_order, find_pipelines, pipeline, prefet
 from tl_passes_std.thread import (
     allocate_shared,
     async_copies,
+    find_read_only,
     finish,
     flatten,
     guard_bounds,
+    guard_shuffles,
     hoist_broadcast,
     join_stores,
     limit_unrolling,
@@ -69,13 +71,15 @@ _PHASES = {
         "lower-atomics": lower_atomics.run,
         "limit-unrolling": limit_unrolling.run,
         "hoist-broadcast": hoist_broadcast.run,
+        "guard-shuffles": guard_shuffles.run,
+        "find-read-only": find_read_only.run,
         "finish": finish.run,
     },
 }
 
 _OPTIONAL = {
     *("free-tiles", "skip-masks", "find-pipelines", "pipeline", "prefetch", "inline-fragments", "merge-blocks"),
-    *("atomic-reduce", "vectorize", "join-stores", "swizzle", "limit-unrolling", "hoist-broadcast"),
+    *("atomic-reduce", "vectorize", "join-stores", "swizzle", "limit-unrolling", "hoist-broadcast", "find-read-only"),
 }
 
 _NEEDS = {

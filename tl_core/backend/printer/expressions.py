@@ -42,11 +42,6 @@ _BINARY = {
     tirx.BitwiseOr: "bitor", tirx.BitwiseXor: "bitxor", tirx.LShift: "shl", tirx.RShift: "shr",
 }
 # fmt: on
-_SOURCE_THREADS = {
-    "index": "threadIdx.x / {width} * {width} + {}",
-    "xor": "threadIdx.x ^ {}",
-    "down": "threadIdx.x + {}",
-}
 _MATH_NAMES = {op: name for name, op in ops.MATH.items()}
 
 
@@ -63,8 +58,8 @@ def in_memory(dtype: str) -> str:
 class Expressions:
     """Prints the expressions of one kernel. `variables` holds the code for each variable in scope."""
 
-    def __init__(self, speller: Vectors, threads: int, border: Border) -> None:
-        self.speller, self.threads, self.border = speller, threads, border
+    def __init__(self, speller: Vectors, border: Border) -> None:
+        self.speller, self.border = speller, border
         self.variables: dict[Var, Code] = {}
         self._rules: dict[type, Callable[[Any], Code]] = {
             **dict.fromkeys(_BINARY, self._binary),
@@ -199,15 +194,4 @@ class Expressions:
         mode, width = str(node.attrs["mode"]), int(node.attrs["width"])
         word = self.thread_op(node)
         move = Spelling(f"{word.name}({{0}}, {{1}})", (word,)) if isinstance(word, Helper) else word
-        name = f"shuffle_{mode}_{width}"
-        doubts = []
-        if lane.constant is None or not 0 <= lane.constant < width:
-            doubts.append(f"u32({{1}}) < {width}")
-            name += "_or_own"
-        if self.threads % width and mode in _SOURCE_THREADS:  # the block ends inside its last group
-            doubts.append(f"({_SOURCE_THREADS[mode].format('{1}', width=width)}) < {self.threads}")
-            name += f"_of_{self.threads}"
-        if doubts:
-            own = f"i32(threadIdx.x % {width})" if mode == "index" else "0"
-            move = Spelling(move.template.format("{0}", f"{' && '.join(doubts)} ? {{1}} : {own}"), move.needs)
-        return self.speller.by_words(value, dtype_of(node), lane, move, name)
+        return self.speller.by_words(value, dtype_of(node), lane, move, f"shuffle_{mode}_{width}")

@@ -1,12 +1,11 @@
 """One lowered function as one C kernel."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from tvm import tirx
-from tvm.ir import Call, Span, TensorRegion, Var
+from tvm.ir import Call, Span, Var
 from tvm.tirx import ForKind, PrimFunc, Stmt
 
 from tl_core.backend.helper import Helper
@@ -18,10 +17,9 @@ from tl_core.backend.printer.vectors import Vectors
 from tl_core.errors import CompileError
 from tl_core.ir import ops, thread_ops
 from tl_core.ir.dtypes import dtype_of, is_float, is_unsigned, split_lanes
-from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch, kernel_parameters
 from tl_core.ir.nodes import Scope, find, is_buffer, scope_of, statements, static, variables
-from tl_core.ir.op import op_of, with_args
+from tl_core.ir.op import op_of
 
 _SHARED_TILE = Helper(
     "tl_shared_tile",
@@ -39,14 +37,13 @@ class KernelPrinter:
 
     def __init__(self, func: PrimFunc, speller: Vectors, names: Names, border: Border) -> None:
         self.func, self.launch, self.speller, self.names = func, Launch.of(func), speller, names
-        self.code = Expressions(speller, self.launch.threads, border)
+        self.code = Expressions(speller, border)
         self.lines: list[tuple[str, Span | None]] = []
         self._depth = 0
-        self._mentions: Counter[Var] = Counter()
         self._span: Span | None = None
         self._rules: dict[type, Callable[[Any], None]] = {
             tirx.AllocBuffer: self._allocate,
-            tirx.Bind: self._bind,
+            tirx.Bind: lambda stmt: self._define(stmt.var, self.code(stmt.value)),
             tirx.BufferStore: self._store,
             tirx.Evaluate: self._evaluate,
             tirx.For: self._for,
@@ -60,7 +57,6 @@ class KernelPrinter:
         func, launch = self.func, self.launch
         self._span = launch.span
         externs = [node for node in find(launch.body, Call) if op_of(node) is ops.EXTERN]
-        self._mentions = Counter(find(launch.body, Var) if externs else ())
         if "thread_axes" in launch.settings and externs and self.code.border.own.mentions("threadIdx", "blockDim"):
             raise CompileError(
                 "the program's own C++ reads threadIdx or blockDim, and a block of several axes is launched as one",
@@ -68,7 +64,7 @@ class KernelPrinter:
                 "Pass it T.get_thread_bindings(), or give T.Kernel one number of threads.",
             )
         with self._scope():
-            read_only = _read_only(func, launch, externs)
+            read_only = {func.params[int(position)] for position in launch.settings.get("read_only", ())}
             parameters = ",".join(f"\n    {self._parameter(var, var in read_only)}" for var in kernel_parameters(func))
             head = f'extern "C" __global__ void {self.speller.dialect.attributes(launch)} {name}({parameters}) {{'
             for line in head.split("\n"):
@@ -138,17 +134,13 @@ class KernelPrinter:
     def _define(self, var: Var, value: Code) -> None:
         self._line(f"const {self.speller.type(dtype_of(var))} {self._declare(var, value.bound)} = {value.text};")
 
-    def _bind(self, stmt: tirx.Bind) -> None:
-        if self._mentions and self._mentions[stmt.var] <= 1 and ops.EXTERN.matches(stmt.value):
-            # Programs name a dtype even for a function that gives nothing.
-            self._line(f"{self.code(with_args(stmt.value, list(stmt.value.args), 'void')).text};")
-        else:
-            self._define(stmt.var, self.code(stmt.value))
-
     def _allocate(self, stmt: tirx.AllocBuffer) -> None:
         buffer = stmt.buffer
         element, name, (size,) = self.speller.type(dtype_of(buffer)), self._declare(buffer, 0), buffer.ty.shape
-        if scope_of(buffer) == Scope.SHARED:
+        if (allocator := stmt.annotations.get("allocator")) is not None:
+            self.speller.use(allocator)
+            self._line(f"{element}* const {name} = ({element}*){allocator.name}();")
+        elif scope_of(buffer) == Scope.SHARED:
             self.speller.use(_SHARED_TILE)
             place = f'{int(stmt.annotations["offset"])}, {size.value}, "{name}"'
             self._line(f"const tl_shared<{element}> {name} = tl_shared_tile<{element}>({place});")
@@ -216,16 +208,3 @@ class KernelPrinter:
         if statements(stmt.else_case):
             self._block("} else", stmt.else_case)
         self._line("}")
-
-
-def _read_only(func: PrimFunc, launch: Launch, externs: list[Call]) -> set[Var]:
-    """The tensors that nothing changes while the kernel runs.
-
-    Only these are declared __restrict__. On a written tensor, it would let the toolchain carry a loaded value
-    across a barrier, behind which another thread has changed it.
-    """
-    if not launch.settings.get("exclusive"):
-        return set()
-    escaping = [*(bind.value for bind in launch.host), *externs]
-    reachable = {part.source for node in escaping for part in find(node, TensorRegion)}
-    return set(func.params) - effects_of(launch.body).writes - reachable

@@ -35,7 +35,7 @@ def cost_of(
     by_stmt = {site.stmt: site for site in loops}
     registers = sum(held.register_count * max(bits(dtype_of(tile)), 16) / 32 for tile, held in tiles.items())
     spilled = max(1 - target.thread_registers / max(registers, 1), 0)
-    total = sum(_trips(use.around, costs) * _exchange(tiles.get(use.tile), costs) for use in foreign)
+    total = sum(_trips(use.around, costs) * exchange_cost(tiles.get(use.tile), costs) for use in foreign)
     for stmt, around in walk(launch.body):
         if (site := by_stmt.get(stmt)) and site.nest:
             traffic = sum(_access(access, site.nest, loops[site], target) for access in site.effects.accesses)
@@ -59,7 +59,7 @@ def _access(access: Access, nest: Parallel, layout: Layout, target: Target) -> f
     return count(moving) / width * each * (target.costs.scattering if is_scattered else 1)
 
 
-def _exchange(held: Layout | None, costs: Costs) -> float:
+def exchange_cost(held: Layout | None, costs: Costs) -> float:
     """A fragment goes out to shared memory, and its elements come back."""
     return 2 * costs.barrier + 2 * costs.shared_access * (held.register_count if held else 1)
 

@@ -37,6 +37,7 @@ from tl_passes_std.common.choices import SEVERE, SHARED_MEMORY
 from tl_passes_std.common.marks import THREAD_GROUP, is_scope
 from tl_passes_std.common.tree import Parallel, allocate, bodies, defined_in, footprint, is_parallel, map_bodies, walk
 from tl_passes_std.layout.bands import Bands
+from tl_passes_std.layout.shuffles import lane_moves, with_fetches
 
 _SMALLEST_BAND = 1024
 """In bytes."""
@@ -84,10 +85,12 @@ def _scratch_bytes(foreign: set[Use], ctx: Context) -> int:
     return int(ctx.choose("scratch bytes", options))
 
 
-def through_shared(
+def converted(
     body: Stmt, sites: list[Site], loops: Mapping[Site, Layout], layouts: Mapping, foreign: set[Use], ctx: Context
 ) -> Stmt:
-    """`body` with the layouts of its loops noted, and the `foreign` uses turned to scratch tiles."""
+    """`body` with the layouts of its loops noted, and the `foreign` uses turned to shuffles or scratch tiles."""
+    moves = lane_moves(sites, loops, layouts, foreign, ctx)
+    foreign = foreign - moves.keys()
     by_stmt, most_bytes = {site.stmt: site for site in sites}, _scratch_bytes(foreign, ctx)
     unrolled = {var for site in sites for use in site.uses if use not in foreign for var in use.indexing.unrolled}
     for site in sites:
@@ -98,7 +101,7 @@ def through_shared(
                 raise CompileError(problem, site.stmt.span, "Pass it between warp groups through a shared tile.")
 
     def visit(stmt: Stmt, shared: dict[Use, _Scratch], unset: set[Var]) -> Stmt:
-        site, made = by_stmt.get(stmt), []
+        site, made, fetches = by_stmt.get(stmt), [], list[Stmt]()
         inside = [use for inner, _ in walk(stmt) if inner in by_stmt for use in by_stmt[inner].uses] if foreign else []
         for tile in dict.fromkeys(use.tile for use in inside if use in foreign and use not in shared):
             uses = [use for use in inside if use.tile.same_as(tile)]
@@ -114,7 +117,8 @@ def through_shared(
         if site is None:
             stmt = _unrolled(map_bodies(stmt, lambda b: block(b, shared)), unrolled)
         else:
-            stmt = _redirected(stmt, {use.node: shared[use] for use in site.uses if use in shared})
+            fetches, fetched = with_fetches(stmt, {use: moves[use] for use in site.uses if use in moves}, ctx)
+            stmt = _redirected(stmt, {use.node: shared[use] for use in site.uses if use in shared}, fetched)
         if site is not None and is_parallel(stmt):
             nest = Parallel.of(stmt)
             inner = rewrite(nest.body, tirx.For, lambda serial: _unrolled(serial, unrolled))
@@ -126,7 +130,7 @@ def through_shared(
             # Within another tile's bands, the earlier rounds have written some of this one.
             is_unset = scratch.tile in unset and scratch not in banded[:-1]
             stmt = scratch.around(stmt, span, is_unset, _sets_all(site, scratch.uses))
-        return stmt
+        return sequence([*fetches, stmt]) if fetches else stmt
 
     def block(part: Stmt, shared: dict[Use, _Scratch]) -> Stmt:
         parts, unset = [], set[Var]()
@@ -165,16 +169,16 @@ def _sets_all(site: Site | None, uses: list[Use]) -> bool:
     return bool(site and certain) and site.size == math.prod(shape_of(certain[0].tile))  # type: ignore[union-attr]
 
 
-def _redirected(stmt: Stmt, scratches: Mapping[object, _Scratch]) -> Stmt:
+def _redirected(stmt: Stmt, scratches: Mapping[object, _Scratch], fetched: Mapping[object, TensorLoad]) -> Stmt:
     def visit(node: TensorLoad | tirx.BufferStore, mutator: tvm_ffi.StructuralMutator) -> object:
         changed = mutator.default_mutate(node)
         if node not in scratches:
-            return changed
+            return fetched.get(node, changed)
         if isinstance(node, TensorLoad):
             return load(*scratches[node].place(changed.indices))
         return store(*scratches[node].place(changed.indices), changed.value, node.span)
 
-    return mutate(stmt, (TensorLoad, tirx.BufferStore), visit) if scratches else stmt
+    return mutate(stmt, (TensorLoad, tirx.BufferStore), visit) if scratches or fetched else stmt
 
 
 def _unrolled(stmt: Stmt, wanted: set[Var]) -> Stmt:

@@ -39,7 +39,7 @@ from tl_passes_std.common.marks import COMBINE
 from tl_passes_std.common.spread import spread
 from tl_passes_std.common.tree import allocations, annotate, footprint, group_around, layouts_in, walk, without
 from tl_passes_std.layout.coalesce import coalesced
-from tl_passes_std.layout.convert import through_shared
+from tl_passes_std.layout.convert import converted
 
 _SHORT_AXES = (1, 4, 8, 32)
 """Each proposal keeps the axes up to one of these lengths within a thread."""
@@ -69,7 +69,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
             shape, threads = shape_of(stmt.buffer), users.get(stmt.buffer) or group_around(launch, around).size
             if scope_of(stmt.buffer) == Scope.FRAGMENT:
                 layouts[stmt.buffer] = spread(shape, threads, len(shape) - 1, 1, ctx.target.lanes)
-    body = through_shared(launch.body, sites, inference.loops, layouts, foreign, ctx)
+    body = converted(launch.body, sites, inference.loops, layouts, foreign, ctx)
     plain = [tile for tile, stmt in allocations(body, Scope.SHARED).items() if "layout" not in stmt.annotations]
     layouts |= {tile: SharedLayout.row_major(shape_of(tile)) for tile in plain}
     body = without(annotate(body, "layout", layouts), lambda stmt: ops.ANNOTATE_LAYOUT.matches(stmt))

@@ -10,11 +10,13 @@ from tl_core.ir.nodes import sequence, statements
 from tl_core.ir.op import op_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
+from tl_passes_std.analysis.lane_moves import FETCH
 from tl_passes_std.analysis.uniformity import Uniformity
 from tl_passes_std.common import marks
 from tl_passes_std.common.marks import ThreadGroup
 from tl_passes_std.common.tree import allocate, bodies, is_parallel, map_bodies
 from tl_passes_std.lower.combine import lower_combine
+from tl_passes_std.lower.fetch import lower_fetch
 from tl_passes_std.lower.gemm import Gemms
 from tl_passes_std.lower.parallel import lower_parallel
 from tl_passes_std.lower.registers import Lowering
@@ -41,6 +43,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
                 return marks.scope(marks.STEPS, gemms.start(stmt.value, group, around), stmt.span)
             if op in rules:
                 return marks.scope(marks.STEPS, rules[op](stmt.value, group), stmt.span)
+            if op is FETCH:
+                return lower_fetch(stmt.value, group, lowering)
             if op is marks.COMBINE:
                 return lower_combine(stmt.value, group, lowering)
         return lowering.in_registers(stmt, around)

@@ -63,7 +63,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     known = {*func.params, *defined_in(func.body)}
     symbols = dict.fromkeys(var for var in mentioned if var not in known and not _is_axis(var, launch))
     func = PrimFunc([*params, *symbols], func.body, func.ret_type, func.attrs, func.span)
-    settings = {**launch.settings, "wide": wide, "exclusive": not ctx.variant.overlapping}
+    settings = {**launch.settings, "wide": wide}
     return launch.into(func, body=body, host=tuple(host), settings=settings)
 
 

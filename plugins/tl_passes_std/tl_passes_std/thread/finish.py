@@ -13,6 +13,7 @@ from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.nodes import cast, find, rewrite, sequence, static
+from tl_core.ir.op import with_args
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.linear import INDEX_DTYPES
@@ -75,6 +76,9 @@ def _without_unused(body: Stmt) -> Stmt:
             return sequence(stmt.seq)
         if isinstance(stmt, tirx.AllocBuffer):
             return stmt if mentions[stmt.buffer] > 1 else sequence([])
+        if mentions[stmt.var] <= 1 and ops.EXTERN.matches(stmt.value):
+            # Programs name a dtype even for a function that gives nothing.
+            return tirx.Evaluate(with_args(stmt.value, list(stmt.value.args), "void"), stmt.span)
         return stmt if mentions[stmt.var] > 1 or not effects_of(stmt.value).only_computes else sequence([])
 
     return rewrite(body, (tirx.Bind, tirx.AllocBuffer, tirx.SeqStmt), prune)

@@ -110,7 +110,7 @@ def _as_loops(launch: Launch, ctx: Context) -> list[Stmt] | None:
     if any(is_parallel(stmt) for stmt, _ in walk(body)):
         loops = None if mentions(body, {launch.thread}) else _with_names_inside(body, ctx)
         return None if loops is None else promises + loops
-    on_chip = allocations(body, Scope.SHARED) | allocations(body, Scope.FRAGMENT)
+    on_chip = any(scope_of(tile) != Scope.LOCAL for tile in allocations(body))
     if on_chip or not _threads_keep_apart(body, launch.thread, ctx):
         return None
     return [

@@ -1,4 +1,5 @@
 // Loads, stores and atomics, each checked against the tensor or tile that its pointer came from.
+#include <dlfcn.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -45,7 +46,9 @@ u8* process_bytes(const void* pointer, u32 alignment, const char* what) {
 u8* resolve(const void* pointer, u32 size, Use use, const char* what, const void* value = nullptr) {
   u32 alignment = std::min(size & -size, 16u);
   if (!tag_of(pointer)) {
-    if (!on_own_stack(pointer)) fault("out of bounds: %s of %u bytes is outside a fragment or local array", what, size);
+    Dl_info library;  // which has the variables that are declared __device__
+    if (!on_own_stack(pointer) && !dladdr(pointer, &library))
+      fault("out of bounds: %s of %u bytes is outside a fragment or local array", what, size);
     if ((u64)pointer & (alignment - 1)) fault("misaligned: %s of %u bytes in a fragment or local array", what, size);
     return (u8*)pointer;
   }
