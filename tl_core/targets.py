@@ -137,7 +137,7 @@ def _name_of(target: TargetLike) -> str | None:
     if kind not in entries():
         kind = _TILELANG_KINDS.get(kind, kind)
     # The suffix asks for the instructions that only this architecture has, and backends always do.
-    return f"{kind}:{re.sub(r'^(sm_[0-9]+)a$', lambda found: found[1], architecture)}" if architecture else kind
+    return f"{kind}:{re.sub(r'^(sm_[0-9]+)[af]$', lambda found: found[1], architecture)}" if architecture else kind
 
 
 def choose(target: TargetLike = "auto") -> str:

@@ -58,7 +58,7 @@ def test_sixteen_bytes_move_at_once_and_arrays_stay_in_registers(thread_code, ma
     )
 
 
-@pytest.mark.parametrize("target", CUDA + HIP)
+@pytest.mark.parametrize("target", [*CUDA, *(f"cuda:sm_{number}" for number in (75, 89, 100, 120)), *HIP])
 def test_every_op_and_record_of_a_target_compiles(thread_code, machine_code, target):
     code = thread_code(target, threads=128)
     facts, x = code.context.target, code.tensor(np.zeros(64, np.float32))
@@ -110,6 +110,10 @@ def test_every_op_and_record_of_a_target_compiles(thread_code, machine_code, tar
     expected = {
         "cuda:sm_80": ["LDGSTS.E.BYPASS.LTC128B.128", "HMMA.16816.F32.BF16", "RED.E.ADD.F16x2"],
         "cuda:sm_90": ["UTMALDG.5D.MULTICAST", "UTMASTG.1D", "UTMAREDG.5D.MAX", "SYNCS.PHASECHK", "REDG.E.MAX.BF16x8"],
+        "cuda:sm_75": ["HMMA.1688.F32", "IMMA.8816"],
+        "cuda:sm_89": ["QMMA.16832.F32.E4M3.E5M2"],
+        "cuda:sm_100": ["HMMA.16816.F32.BF16", "REDG.E.MAX.BF16x8"],
+        "cuda:sm_120": ["QMMA.16832.F32.E4M3.E5M2", "REDG.E.MAX.BF16x8"],
         "hip:gfx90a": ["v_mfma_f32_16x16x16f16", "v_mfma_i32_16x16x16i8", "v_mfma_f64_16x16x4f64"],
         "hip:gfx942": ["v_mfma_f32_16x16x16_bf16", "v_mfma_f32_16x16x32_bf8_fp8", "ds_pk_add_bf16"],
     }[target]

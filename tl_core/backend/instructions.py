@@ -35,6 +35,9 @@ class Mma(Instruction):
     option: str | None = None
     """A `pass_configs` option that must be on, because the instruction loses precision."""
 
+    disabled_by: str | None = None
+    """A `pass_configs` option that rules it out, because other instructions sum more exactly."""
+
 
 @dataclass(frozen=True)
 class SharedMma(Instruction):
@@ -63,7 +66,6 @@ class SharedMma(Instruction):
     pointer to c's registers, a (a pointer to registers, or a description), b's description, and whether to add to c."""
     option: str | None = None
     disabled_by: str | None = None
-    """A `pass_configs` option that rules it out, because other instructions sum more exactly."""
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ from tl_core.backend.target import Target
 from tl_core.errors import DeviceError
 from tl_core.pipeline import Option, Pass
 from tl_core.targets import BackendEntry, Finding
+from tl_cuda.capabilities import ARCHITECTURES
 
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
 
 
 @hookimpl
 def tl_backends() -> list[BackendEntry]:
-    return [BackendEntry("cuda", create, ("sm_80", "sm_90"), sees_device=sees_device, diagnose=diagnose)]
+    return [BackendEntry("cuda", create, ARCHITECTURES, sees_device=sees_device, diagnose=diagnose)]
 
 
 @hookimpl
@@ -27,7 +28,7 @@ def tl_passes(target: Target) -> list[Pass]:
 
 @hookimpl
 def tl_options() -> list[Option]:
-    return [Option("tl.disable_wgmma", False, "Keep float8 gemms from wgmma, which sums with fewer bits than float32.")]
+    return [Option("tl.disable_wgmma", False, "Keep gemms from the float8 instructions, which sum with fewer bits.")]
 
 
 def create(architecture: str | None) -> Backend:

@@ -5,6 +5,7 @@ from tl_core.backend.printer import Spelling
 from tl_core.backend.printer.signatures import approximations, builtin
 from tl_core.ir.rounding import DIRECTED
 from tl_cuda import min_max
+from tl_cuda.capabilities import ADA, AMPERE, HOPPER
 from tl_cuda.ptx import CONSTRAINTS, asm, holes, operand
 
 Table = dict[tuple[str, ...], Helper | Spelling]
@@ -30,7 +31,7 @@ def _calling(helper: Helper, arguments: str) -> Spelling:
     return Spelling(f"{helper.name}({arguments})", (helper,))
 
 
-def operations(hopper: bool) -> Table:
+def operations(capability: int) -> Table:
     table: Table = {
         ("rsqrt", "float32"): builtin("rsqrt", "float32", "rsqrtf"),
         ("rsqrt", "float64"): builtin("rsqrt", "float64", "rsqrt"),
@@ -40,10 +41,10 @@ def operations(hopper: bool) -> Table:
         ("clz", "uint64"): builtin("clz", "uint64", "__clzll"),
         ("dp4a", "int32"): builtin("dp4a", "int32", "__dp4a", arity=3),
     }
-    for name in ("max", "min"):
+    for name in ("max", "min") if capability >= AMPERE else ():
         table[f"nan_{name}", "float32"] = _instruction(f"{name}.NaN.f32", "f32", "f32", "f32")
-    table |= _ieee() | _intrinsics() | min_max.spellings() | _halves(hopper)
-    return table | _conversions(hopper) | _rounded_conversions(hopper)
+    table |= _ieee() | _intrinsics() | min_max.spellings() | _halves(capability)
+    return table | _conversions(capability) | _rounded_conversions(capability)
 
 
 def _ieee() -> Table:
@@ -69,15 +70,20 @@ def _intrinsics() -> Table:
     }
 
 
-def _halves(hopper: bool) -> Table:
+def _native_halves(capability: int) -> dict[str, str]:
+    return _HALVES if capability >= AMPERE else {"float16": _HALVES["float16"]}
+
+
+def _halves(capability: int) -> Table:
     table: Table = {}
-    for dtype, name in _HALVES.items():
+    operations = ("add", "sub", "mul", "min", "max") if capability >= AMPERE else ("add", "sub", "mul")
+    for dtype, name in _native_halves(capability).items():
         for suffix, held in (("", "u16"), ("x2", "u32")):
             key = dtype + suffix
             table["fma", key] = fma = _instruction(f"fma.rn.{name}{suffix}", held, held, held, held)
-            for operation in ("add", "sub", "mul", "min", "max"):
+            for operation in operations:
                 table[operation, key] = _instruction(f"{operation}.{name}{suffix}", held, held, held)
-            if dtype == "bfloat16" and not hopper:  # sm_80 has only the fused form: with 1, -1 and -0
+            if dtype == "bfloat16" and capability < HOPPER:  # sm_80 has only the fused form: with 1, -1 and -0
                 one, minus_one, minus_zero = (f"0x{bits * (2 if suffix else 1)}u" for bits in ("3f80", "bf80", "8000"))
                 table["add", key] = _calling(fma, f"{{0}}, {one}, {{1}}")
                 table["sub", key] = _calling(fma, f"{{1}}, {minus_one}, {{0}}")
@@ -85,7 +91,7 @@ def _halves(hopper: bool) -> Table:
     return table
 
 
-def _conversions(hopper: bool) -> Table:
+def _conversions(capability: int) -> Table:
     """An instruction that packs two values takes the high one first."""
     widen = _instruction("cvt.f32.f16", "f32", "u16")
     table: Table = {
@@ -93,11 +99,12 @@ def _conversions(hopper: bool) -> Table:
         ("cast", "float32", "int32"): _instruction("cvt.rzi.s32.f32", "i32", "f32"),  # saturates, and NaN gives 0
         ("cast", "float32", "uint32"): _instruction("cvt.rzi.u32.f32", "u32", "f32"),
     }
-    for dtype, name in _HALVES.items():
+    for dtype, name in _native_halves(capability).items():
         table["cast", "float32", dtype] = _instruction(f"cvt.rn.{name}.f32", "u16", "f32")
+    for dtype, name in _HALVES.items() if capability >= AMPERE else ():
         pack = _instruction(f"cvt.rn.{name}x2.f32", "u32", "f32", "f32")
         table["cast", "float32", f"{dtype}x2"] = _calling(pack, "{1}, {0}")
-    for dtype, name in _FLOAT8.items() if hopper else ():
+    for dtype, name in _FLOAT8.items() if capability >= ADA else ():
         pack = _instruction(f"cvt.rn.satfinite.{name}x2.f32", "u16", "f32", "f32")
         unpack = _instruction(f"cvt.rn.f16x2.{name}x2", "u32", "u16")
         table["cast", "float32", f"{dtype}x2"] = _calling(pack, "{1}, {0}")
@@ -108,14 +115,16 @@ def _conversions(hopper: bool) -> Table:
     return table
 
 
-def _rounded_conversions(hopper: bool) -> Table:
+def _rounded_conversions(capability: int) -> Table:
     table: Table = {}
     for rounding in DIRECTED:
         table["cast", "float64", "float32", rounding] = _instruction(f"cvt.{rounding}.f32.f64", "f32", "f64")
         table["cast", "float32", "float16", rounding] = _instruction(f"cvt.{rounding}.f16.f32", "u16", "f32")
-    for rounding in DIRECTED if hopper else ("rz",):
+    if capability < AMPERE:
+        return table
+    for rounding in DIRECTED if capability >= HOPPER else ("rz",):
         table["cast", "float32", "bfloat16", rounding] = _instruction(f"cvt.{rounding}.bf16.f32", "u16", "f32")
-    for rounding in ("rna", "rn", "rz") if hopper else ("rna",):
+    for rounding in ("rna", "rn", "rz") if capability >= HOPPER else ("rna",):
         word = _instruction(f"cvt.{rounding}.tf32.f32", "u32", "f32")
         # The low bits of a tf32 are unspecified.
         spelling = Spelling(f"__builtin_bit_cast(f32, {word.name}({{0}}) & 0xffffe000u)", (word,))

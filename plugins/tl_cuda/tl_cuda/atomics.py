@@ -8,6 +8,7 @@ from tl_core.backend.printer import c_type, word_dtype
 from tl_core.backend.printer.signatures import atomic_helper, portable_forms
 from tl_core.ir.dtypes import bits, with_lanes
 from tl_core.ir.nodes import Scope
+from tl_cuda.capabilities import HOPPER
 from tl_cuda.ptx import CONSTRAINTS, SHARED_ADDRESS, asm, holes, operand, shared
 
 _INTEGERS = {"int32": "s32", "uint32": "u32", "int64": "s64", "uint64": "u64"}
@@ -26,8 +27,8 @@ for (u32 others = 0;;) {{
 }}"""
 
 
-def records(arch: str) -> list[Atomic]:
-    hopper, forms = arch != "sm_80", portable_forms()
+def records(capability: int) -> list[Atomic]:
+    hopper, forms = capability >= HOPPER, portable_forms()
     for scope in (Scope.GLOBAL, Scope.SHARED):
         forms += [("add", dtype, lanes, scope) for dtype in _HALVES for lanes in (1, 2) if hopper or dtype == "float16"]
     if hopper:

@@ -10,6 +10,7 @@ from tl_core.backend.printer import Dialect
 from tl_core.backend.target import Target
 from tl_core.errors import DeviceError
 from tl_cuda import nvrtc
+from tl_cuda.capabilities import ARCHITECTURES, PORTABLE, capability_of
 from tl_cuda.dialect import dialect
 from tl_cuda.driver import CudaDriver, driver
 from tl_cuda.target import target
@@ -23,7 +24,7 @@ class CudaBackend(GpuBackend):
     host_models = Path(__file__).parent / "models"
 
     def __init__(self, target: Target, base: str) -> None:
-        self.target, self._base = target, base
+        self.target, self._base, self._architecture = target, base, target.name.removeprefix("cuda:")
 
     @property
     def dialect(self) -> Dialect:
@@ -39,14 +40,16 @@ class CudaBackend(GpuBackend):
         nvrtc.warm_up()
 
     def compile(self, source: str, names: tuple[str, ...], options: Options) -> Binary:
-        named = self.name.removeprefix("cuda:")
-        return nvrtc.compile(source, names, _REAL_ARCHITECTURES.get(named, named), options.get("tl.compile_flags", ()))
+        architecture = _REAL_ARCHITECTURES.get(self._architecture, self._architecture)
+        return nvrtc.compile(source, names, architecture, options.get("tl.compile_flags", ()))
 
     def driver(self) -> CudaDriver:
         return driver()
 
     def runs(self, name: str) -> bool:
-        return name in (self.name, "cuda:sm_80")
+        kind, _, architecture = name.partition(":")
+        is_portable = kind == "cuda" and capability_of(architecture) in PORTABLE
+        return name == self.name or (is_portable and capability_of(architecture) <= capability_of(self._architecture))
 
 
 @cache
@@ -58,12 +61,15 @@ def for_architecture(architecture: str, shared_bytes: int | None = None) -> Cuda
 
 
 def for_current_device() -> Backend:
-    """Every GPU from Ampere on that is not Hopper runs sm_80 code, though some have less shared memory."""
+    """A GPU that has no architecture of its own here gets the nearest earlier one's code, within its own limits."""
     cuda = driver()
     device = cuda.current_device()
     capability = cuda.capability(device)
-    if capability < 80:
-        raise DeviceError(f"{cuda.device_name(device)} is sm_{capability}, and tl-cuda needs sm_80 or later")
-    if capability not in (80, 90) and f"sm_{capability}" in targets.entries()["cuda"].architectures:
-        return targets.resolve(f"cuda:sm_{capability}")  # from another plugin
-    return for_architecture("sm_90" if capability == 90 else "sm_80", cuda.shared_bytes(device))
+    if capability < PORTABLE[0]:
+        problem = f"{cuda.device_name(device)} is sm_{capability}, and tl-cuda needs sm_{PORTABLE[0]} or later"
+        raise DeviceError(f'{problem}. To run without the GPU, name the target "cpu".')
+    if (name := f"sm_{capability}") not in ARCHITECTURES:
+        if name in targets.entries()["cuda"].architectures:
+            return targets.resolve(f"cuda:{name}")  # from another plugin
+        name = f"sm_{max(earlier for earlier in PORTABLE if earlier < capability)}"
+    return for_architecture(name, cuda.shared_bytes(device))

@@ -9,6 +9,7 @@ from tl_core.ir.dtypes import dtype_of, itemsize
 from tl_core.ir.nodes import extents_of
 from tl_core.ir.op import attrs_of
 from tl_cuda import cuda_ops
+from tl_cuda.capabilities import AMPERE, HOPPER
 from tl_cuda.ptx import SHARED_ADDRESS, asm, holes, identity, operand, shared
 from tl_cuda.synchronization import Table
 
@@ -102,7 +103,9 @@ _ASYNC_HOLD = Helper.function(
 )
 
 
-def spellings(hopper: bool) -> Table:
+def spellings(capability: int) -> Table:
+    if capability < AMPERE:
+        return {}
     table: Table = {
         thread_ops.ASYNC_COPY: _async_copy,
         thread_ops.ASYNC_COMMIT: _plain("async_commit", "cp.async.commit_group;"),
@@ -110,7 +113,7 @@ def spellings(hopper: bool) -> Table:
         cuda_ops.ASYNC_HOLD: _ASYNC_HOLD,
         thread_ops.PIN: _pin,
     }
-    if not hopper:
+    if capability != HOPPER:
         return table
     prefetch = asm("prefetch.tensormap [%0];", operand("l", "map"))
     return table | {

@@ -7,6 +7,7 @@ from tl_core.backend.printer.signatures import modelled
 from tl_core.ir import ops
 from tl_core.ir.launch import Launch
 from tl_cuda import arithmetic, background, synchronization
+from tl_cuda.capabilities import capability_of
 from tl_cuda.ptx import SHARED_ADDRESS
 
 __all__ = ["SHARED_ADDRESS", "dialect"]
@@ -36,14 +37,13 @@ _FAIL = modelled("fail", "void", "const char* message", '__assertfail(message, "
 
 @cache
 def dialect(arch: str) -> Dialect:
-    """For "sm_80" or "sm_90"."""
-    hopper = {"sm_80": False, "sm_90": True}[arch]
+    capability = capability_of(arch)
     return Dialect(
         name=f"cuda:{arch}",
         preamble=_PREAMBLE,
         attributes=_attributes,
-        ops={**synchronization.spellings(hopper), **background.spellings(hopper), ops.ASSERT: _FAIL},
-        operations=arithmetic.operations(hopper),
+        ops={**synchronization.spellings(capability), **background.spellings(capability), ops.ASSERT: _FAIL},
+        operations=arithmetic.operations(capability),
         approximations=arithmetic.fast_operations(),
         handle_parameter=Spelling("const __grid_constant__ tl_tensor_map {0}", (background.TENSOR_MAP,)),
         vendor_headers=_HEADERS,

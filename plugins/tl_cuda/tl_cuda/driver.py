@@ -10,6 +10,7 @@ from tl_core.backend.backend import Binary, Driver, EntryPoints
 from tl_core.errors import DeviceError
 from tl_core.ir.dtypes import bits
 from tl_cuda import min_max
+from tl_cuda.capabilities import ORIN
 
 _API_VERSION = 12000
 """Of the entry points: the native launcher calls them with the arguments that they had in CUDA 12.0."""
@@ -108,7 +109,8 @@ class CudaDriver(Driver):
                 'Compile for the target "cuda", which follows the GPU.'
             )
         # A cubin runs within its major version. For a later one, the driver compiles the PTX.
-        is_native = present // 10 == built // 10 and binary.image.startswith(b"\x7fELF")
+        is_kin = present == built or (present // 10 == built // 10 and ORIN not in (present, built))
+        is_native = is_kin and binary.image.startswith(b"\x7fELF")
         return int(_call(cu.cuModuleLoadData, binary.image if is_native else ptx_for(self.version, binary.assembly)))
 
     def unload(self, module: int) -> None:

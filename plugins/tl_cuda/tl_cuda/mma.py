@@ -9,6 +9,7 @@ from tl_core.backend.instructions import Instruction, Mma, SharedMma
 from tl_core.ir.dtypes import bits, dtype_of, itemsize
 from tl_core.ir.layouts import Layout, SharedLayout
 from tl_core.ir.thread_ops import INSTRUCTION
+from tl_cuda.capabilities import ADA, AMPERE, HOPPER
 from tl_cuda.ptx import SHARED_ADDRESS, identity
 
 _PTX_TYPES = {
@@ -34,12 +35,15 @@ _INTEGER_PAIRS = [(a, b, "int32") for a in ("int8", "uint8") for b in ("int8", "
 _FLOAT8_PAIRS = [(a, b, "float32") for a in _FLOAT8 for b in _FLOAT8]
 
 
-def records(arch: str) -> list[Instruction]:
+def records(capability: int) -> list[Instruction]:
+    if capability < AMPERE:
+        return [_mma("float16", "float16", "float32", k=8), *(_mma(*types, m=8, k=16) for types in _INTEGER_PAIRS)]
     warp: list[Instruction] = [_mma(*types) for types in [*_WIDE_PAIRS, *_INTEGER_PAIRS]]
-    warp.append(_mma("float64", "float64", "float64", m=8 if arch == "sm_80" else 16))
-    if arch == "sm_80":
-        return warp
-    return warp + [_wgmma(*types) for types in [*_WIDE_PAIRS, *_INTEGER_PAIRS, *_FLOAT8_PAIRS]]
+    if capability == HOPPER:
+        warp.append(_mma("float64", "float64", "float64", k=8))
+        return warp + [_wgmma(*types) for types in [*_WIDE_PAIRS, *_INTEGER_PAIRS, *_FLOAT8_PAIRS]]
+    warp.append(_mma("float64", "float64", "float64", m=8, k=4))
+    return warp + [_mma(*types) for types in _FLOAT8_PAIRS if capability >= ADA]
 
 
 def _fragment(rows: int, columns: int, run: int, warps: int = 1) -> Layout:
@@ -53,6 +57,10 @@ def _option(dtype: str) -> str | None:
     return "tl.allow_tf32" if dtype == "float32" else None
 
 
+def _disabled_by(dtype: str) -> str | None:
+    return "tl.disable_wgmma" if dtype in _FLOAT8 else None
+
+
 def _braces(first: int, count: int) -> str:
     return "{" + ",".join(f"%{first + i}" for i in range(count)) + "}"
 
@@ -61,9 +69,11 @@ def _operands(constraint: str, array: str, count: int) -> str:
     return ", ".join(f'"{constraint}"({array}[{i}])' for i in range(count))
 
 
-def _mma(a_dtype: str, b_dtype: str, c_dtype: str, m: int = 16) -> Mma:
+def _mma(a_dtype: str, b_dtype: str, c_dtype: str, m: int = 16, k: int = 0) -> Mma:
+    """By default, k spans 32 bytes."""
     run = max(32 // bits(a_dtype), 1)
-    k, word, constraint = (m // 2, "double", "d") if a_dtype == "float64" else (8 * run, "u32", "r")
+    k = k or 8 * run
+    word, constraint = ("double", "d") if a_dtype == "float64" else ("u32", "r")
     a, b, c = _fragment(m, k, run), _fragment(8, k, run), _fragment(m, 8, 2)
     c_type, c_word, c_constraint = _ACCUMULATORS[c_dtype]
     a_type, b_type = _PTX_TYPES[a_dtype], _PTX_TYPES[b_dtype]
@@ -84,7 +94,7 @@ def _mma(a_dtype: str, b_dtype: str, c_dtype: str, m: int = 16) -> Mma:
         body,
         model=f"mma<{m}, 8, {k}, ptx_{a_type}, ptx_{b_type}>",
     )
-    return Mma(name, a_dtype, b_dtype, c_dtype, a, b, c, m * k, helper, _option(a_dtype))
+    return Mma(name, a_dtype, b_dtype, c_dtype, a, b, c, m * k, helper, _option(a_dtype), _disabled_by(a_dtype))
 
 
 def _wgmma(a_dtype: str, b_dtype: str, c_dtype: str) -> SharedMma:
@@ -102,7 +112,7 @@ def _wgmma(a_dtype: str, b_dtype: str, c_dtype: str) -> SharedMma:
         describe=_describe,
         helper=partial(_wgmma_helper, a_dtype, b_dtype, c_dtype),
         option=_option(a_dtype),
-        disabled_by="tl.disable_wgmma" if a_dtype.startswith("float8") else None,
+        disabled_by=_disabled_by(a_dtype),
     )
 
 

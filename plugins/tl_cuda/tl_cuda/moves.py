@@ -3,6 +3,7 @@
 from tl_core.backend.helper import Helper
 from tl_core.backend.instructions import BulkCopy, Instruction, MatrixMove, PanelFormat
 from tl_core.ir.layouts import Layout
+from tl_cuda.capabilities import HOPPER
 from tl_cuda.ptx import SHARED_ADDRESS
 
 # Float max and min are left out: TMA has them for 16-bit types only, where `red` is as wide.
@@ -12,16 +13,16 @@ _REDUCTIONS = frozenset(
 )
 
 
-def records(arch: str) -> list[Instruction]:
+def records(capability: int) -> list[Instruction]:
     forms = [(16, True), (8, False), (16, False), (32, False)]
-    directions = [False] if arch == "sm_80" else [False, True]
+    directions = [False] if capability < HOPPER else [False, True]
     found: list[Instruction] = [
         _matrix_move(stores, matrices, element_bits, transposed)
         for stores in directions
         for matrices in (4, 2, 1)
         for element_bits, transposed in forms
     ]
-    if arch != "sm_80":
+    if capability == HOPPER:
         found.append(PanelFormat("swizzled panels", widths=(128, 64, 32), run=16, line=128, rows=8))
         found.append(BulkCopy("TMA", 5, 256, global_alignment=16, shared_alignment=128, reductions=_REDUCTIONS))
     return found

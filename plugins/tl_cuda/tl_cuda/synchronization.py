@@ -10,6 +10,7 @@ from tl_core.backend.printer.signatures import modelled, shuffle_helper, vote_he
 from tl_core.ir import ops, thread_ops
 from tl_core.ir.op import Op
 from tl_cuda import cuda_ops
+from tl_cuda.capabilities import AMPERE, HOPPER
 from tl_cuda.ptx import SHARED_ADDRESS, asm, operand, shared
 
 Table = dict[Op, Helper | Callable[[Call], Helper]]
@@ -80,7 +81,8 @@ def _expect(call: Call) -> Helper:
     return _on_barrier("barrier_expect<false>", "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;", "bytes")
 
 
-def spellings(hopper: bool) -> Table:
+def spellings(capability: int) -> Table:
+    hopper = capability == HOPPER
     poll = f"mbarrier.{'try_wait' if hopper else 'test_wait'}.parity.shared.b64 done, [%0], %1;"
     publish = asm("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;") if hopper else ""
     table: Table = {
@@ -93,6 +95,10 @@ def spellings(hopper: bool) -> Table:
         ops.VOTE: _vote,
         ops.NAMED_SYNC: _named("named_sync", "bar.sync"),
         ops.NAMED_ARRIVE: _named("named_arrive", "bar.arrive"),
+    }
+    if capability < AMPERE:
+        return table
+    table |= {
         thread_ops.BARRIER_INIT: _on_barrier("barrier_init", "mbarrier.init.shared.b64 [%0], %1;", "arrivals"),
         thread_ops.BARRIER_PUBLISH: modelled("barrier_publish", "void", "", publish),
         ops.BARRIER_ARRIVE: partial(_arrive, hopper),

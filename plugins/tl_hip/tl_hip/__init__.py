@@ -37,7 +37,8 @@ def _create(arch: str | None) -> Backend:
     if arch is None:
         return _create(_visible_architecture() or "gfx942")
     if arch not in ARCHITECTURES:  # hipRTC crashes the process on one that it does not know
-        raise ConfigError(f"tl-hip cannot compile for {arch}", hint=f"It supports {' and '.join(ARCHITECTURES)}.")
+        hint = f"It supports {' and '.join(ARCHITECTURES)}. To run without the GPU, name the target 'cpu'."
+        raise ConfigError(f"tl-hip cannot compile for {arch}", hint=hint)
     return Hip(arch)
 
 
@@ -53,7 +54,8 @@ def _visible_architecture() -> str | None:
 
 
 def _sees_device() -> bool:
-    return _visible_architecture() in ARCHITECTURES
+    """Also one that it cannot compile for, so that "auto" says so and does not fall to the CPU."""
+    return _visible_architecture() is not None
 
 
 def _diagnose() -> Iterator[Finding]:

@@ -325,6 +325,7 @@ def test_a_failed_launch_raises_with_the_drivers_reason(seen):
     [
         ("sm_90", 90, 0),
         ("sm_80", 86, 0),
+        ("sm_80", 87, 1),
         ("sm_80", 90, 1),
         ("sm_80", 120, 1),
         ("sm_90", 100, None),
@@ -340,6 +341,13 @@ def test_older_code_runs_through_its_ptx(seen, built, present, outcome):
     else:
         kernel(x, y)
         assert state("loaded_ptx").value == outcome
+
+
+@pytest.mark.parametrize(("present", "chosen"), [(75, 75), (86, 86), (88, 86), (89, 89), (110, 100), (130, 120)])
+def test_a_gpu_gets_its_own_architecture_or_the_nearest_earlier_one(seen, present, chosen):
+    state("capability").value = present
+    target = tl_core.targets.resolve("cuda").target
+    assert target.name == f"cuda:sm_{chosen}" and target.shared_bytes <= 101376
 
 
 def test_run_moves_views_there_and_back(seen):

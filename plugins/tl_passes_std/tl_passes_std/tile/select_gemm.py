@@ -125,7 +125,7 @@ class _Selector:
         return fits and (layout is None or self.pinned.setdefault(tile, layout) == layout)
 
     def _usable(self, record: Mma | SharedMma, accumulator: str) -> bool:
-        if isinstance(record, SharedMma) and record.disabled_by and self.ctx.options[record.disabled_by]:
+        if record.disabled_by and self.ctx.options[record.disabled_by]:
             return False
         return record.c_dtype == accumulator and (record.option is None or self.options[record.option])
 
