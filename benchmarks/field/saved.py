@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import time
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,10 @@ from tvm_ffi.serialization import from_json_graph_str
 
 import tl_core
 from benchmarks.field.__main__ import PROGRAMS
+
+
+def files_in(paths: Sequence[Path]) -> list[Path]:
+    return [file for path in paths or [PROGRAMS] for file in ([path] if path.is_file() else path.rglob("*.json"))]
 
 
 def compiled(file: Path, target: str) -> tl_core.Kernel:
@@ -38,8 +43,7 @@ def _try(file: Path, target: str, show: str | None) -> tuple[bool, str]:
 @click.option("-n", "--workers", type=click.IntRange(1), help="Default: one for each core.")
 def main(paths: tuple[Path, ...], target: str, show: str | None, workers: int | None) -> None:
     """Compile the saved programs in PATHS, or all of them. It needs no GPU. The exit status is 1 if any fails."""
-    files = [file for path in paths or [PROGRAMS] for file in ([path] if path.is_file() else path.rglob("*.json"))]
-    failures = 0
+    files, failures = files_in(paths), 0
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         for file, (works, text) in zip(files, pool.map(partial(_try, target=target, show=show), files)):
             click.echo(f"{file}: {text}")

@@ -17,6 +17,7 @@ from tl_passes_std.thread import (
     join_stores,
     limit_unrolling,
     lower_atomics,
+    note_cliffs,
     pack_nibbles,
     place_barriers,
     swizzle,
@@ -72,6 +73,7 @@ _PHASES = {
         "limit-unrolling": limit_unrolling.run,
         "hoist-broadcast": hoist_broadcast.run,
         "guard-shuffles": guard_shuffles.run,
+        "note-cliffs": note_cliffs.run,
         "find-read-only": find_read_only.run,
         "finish": finish.run,
     },
@@ -80,6 +82,7 @@ _PHASES = {
 _OPTIONAL = {
     *("free-tiles", "skip-masks", "find-pipelines", "pipeline", "prefetch", "inline-fragments", "merge-blocks"),
     *("atomic-reduce", "vectorize", "join-stores", "swizzle", "limit-unrolling", "hoist-broadcast", "find-read-only"),
+    "note-cliffs",
 }
 
 _NEEDS = {
