@@ -1,5 +1,7 @@
 """Habits of programs written for TileLang, which must not cost speed."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -29,7 +31,9 @@ def test_a_layout_wish_and_a_dead_fill_leave_the_loop_pipelined(architecture, ro
 
     kernel = tl_core.compile(program, out_idx=-1, target=f"sim:{architecture}")
     text = kernel.explain()
-    assert (text.count(" stages\n"), "fill: left out" in text) == ((2, True) if rows == 64 else (1, False))
+    assert (len(re.findall(r"copy: .* in \d+ stages", text)), "fill: left out" in text) == (
+        (2, True) if rows == 64 else (1, False)
+    )
     a, b = integers((64, 256), "float16"), integers((256, 64), "float16", seed=1)
     assert_array_equal(run(kernel, a, b), np.where(np.arange(64)[:, None] < rows, a, 1).astype("float32") @ b)
 

@@ -124,10 +124,9 @@ def conformance(target: str, arguments: Sequence[str]) -> None:
         def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
             metafunc.parametrize("target", [name])
 
-    folder = Path(tl_core.__file__).with_name("conformance")
-    cases = sorted(str(file) for file in folder.glob("[!_]*.py"))
-    isolated = ["-c", os.devnull, "--rootdir", str(folder), "--noconftest", "-p", "no:cacheprovider"]
-    if pytest.main([*isolated, *cases, *arguments], plugins=[OnTarget()]):
+    cases = Path(tl_core.__file__).with_name("conformance") / "__init__.py"
+    isolated = ["-c", os.devnull, "--rootdir", str(cases.parent), "--noconftest", "-p", "no:cacheprovider"]
+    if pytest.main([*isolated, str(cases), *arguments], plugins=[OnTarget()]):
         sys.exit(1)
 
 

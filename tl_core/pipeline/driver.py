@@ -160,7 +160,9 @@ class _Driver:
             plugins.notify("tl_pass_finished", step=step)
             if self.observe:
                 self.observe(step)
-            if self.verify_each and not func.same_as(step.before) and first_fault(func):
+            # A later pass may hide an added one's fault, and there are few of those.
+            is_checked = self.verify_each or not each.definition.late
+            if is_checked and not func.same_as(step.before) and first_fault(func):
                 _blame_invalid(steps)
         if fault := first_fault(func, phase):
             _blame_invalid(steps)
@@ -170,7 +172,7 @@ class _Driver:
     def unfinished(self, phase: Phase, steps: list[Step], fault: CompileError, target: Target) -> Exception:
         """The error for IR that is valid, but not what the phase must leave."""
         for step in reversed(steps):
-            if not first_fault(step.before, phase):
+            if not first_fault(step.before, phase) or _undoes(step):
                 return PluginError(step.plugin, f"its pass {step.name!r} left what {phase.name} may not: {fault}")
         fault.problem = f"no pass of phase {phase.name} dealt with this: {fault.problem}"
         earlier = [each for each in self.passes if each.phase <= phase]
@@ -213,3 +215,10 @@ def _blame_invalid(steps: list[Step]) -> None:
     for step in steps:
         if fault := first_fault(step.after):
             raise PluginError(step.plugin, f"its pass {step.name!r} left invalid IR: {fault}")
+
+
+def _undoes(step: Step) -> bool:
+    """Whether the step brought back something that the phase before its own had got rid of."""
+    if step.phase is Phase.NORMALIZE or first_fault(step.before, earlier := Phase(step.phase - 1)):
+        return False
+    return first_fault(step.after, earlier) is not None

@@ -1,15 +1,21 @@
 """The CUDA backend of tl-core. This module is the plugin, and loads nothing until a CUDA target is named."""
 
 import os
-from collections.abc import Iterator
+import pkgutil
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tvm.tirx import PrimFunc
 
 from tl_core import hookimpl
 from tl_core.backend.backend import Backend
 from tl_core.backend.target import Target
 from tl_core.errors import DeviceError
-from tl_core.pipeline import Option, Pass
+from tl_core.ir import thread_ops
+from tl_core.pipeline import Context, Option, Pass, Phase
 from tl_core.targets import BackendEntry, Finding
-from tl_cuda.capabilities import ARCHITECTURES
+
+ARCHITECTURES = ("sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120")
 
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
 
@@ -21,9 +27,27 @@ def tl_backends() -> list[BackendEntry]:
 
 @hookimpl
 def tl_passes(target: Target) -> list[Pass]:
-    from tl_cuda.passes.listing import CARRIED, HOPPER
+    """Hopper's are listed for every target, so that a program or a plugin that names one works on all."""
 
-    return [*HOPPER, CARRIED] if target.name.startswith("cuda:") else HOPPER
+    def hopper(name: str, where: str, after: str, phase: Phase = Phase.TILE, **more: Any) -> Pass:
+        run = _loaded_when_run(where) if target.has(thread_ops.TENSOR_MAP) else lambda func, _: func
+        return Pass(name, phase, run, after=(after,), late=True, **more)
+
+    passes = [
+        hopper("stage-accumulators", "stage_accumulators:run", "find-pipelines", optional=True),
+        hopper("specialize-warps", "specialize_warps:run", "stage-accumulators", before="order-blocks", optional=True),
+        hopper("bulk-copies", "tma_copies:run", "prefetch", optional=True),
+        hopper("overlap-gemms", "overlap_gemms:run", "bulk-copies", optional=True),
+        hopper("expand-rings", "load_pipeline:expand", "overlap-gemms", before="expand-tile-ops"),
+        hopper("check-ping-pong", "overlap_gemms:check_turns", "place-barriers", Phase.THREAD),
+        hopper("place-proxy-fences", "proxy_fences:run", "check-ping-pong", Phase.THREAD, before="guard-bounds"),
+    ]
+    carried = Pass("start-carried-arrays", Phase.THREAD, _loaded_when_run("carried:run"), after=("finish",), late=True)
+    return [*passes, carried] if target.name.startswith("cuda:") else passes
+
+
+def _loaded_when_run(where: str) -> Callable[[PrimFunc, Context], PrimFunc]:
+    return lambda func, ctx: pkgutil.resolve_name(f"tl_cuda.passes.{where}")(func, ctx)
 
 
 @hookimpl

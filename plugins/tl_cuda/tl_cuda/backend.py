@@ -10,10 +10,10 @@ from tl_core.backend.printer import Dialect
 from tl_core.backend.target import Target
 from tl_core.errors import DeviceError
 from tl_cuda import nvrtc
-from tl_cuda.capabilities import ARCHITECTURES, PORTABLE, capability_of
+from tl_cuda.capabilities import PORTABLE, capability_of
 from tl_cuda.dialect import dialect
 from tl_cuda.driver import CudaDriver, driver
-from tl_cuda.target import target
+from tl_cuda.target import FACTS, target
 
 # wgmma and setmaxnreg exist only in the "a" form, which runs on no other architecture.
 _REAL_ARCHITECTURES = {"sm_90": "sm_90a"}
@@ -68,7 +68,7 @@ def for_current_device() -> Backend:
     if capability < PORTABLE[0]:
         problem = f"{cuda.device_name(device)} is sm_{capability}, and tl-cuda needs sm_{PORTABLE[0]} or later"
         raise DeviceError(f'{problem}. To run without the GPU, name the target "cpu".')
-    if (name := f"sm_{capability}") not in ARCHITECTURES:
+    if (name := f"sm_{capability}") not in FACTS:
         if name in targets.entries()["cuda"].architectures:
             return targets.resolve(f"cuda:{name}")  # from another plugin
         name = f"sm_{max(earlier for earlier in PORTABLE if earlier < capability)}"

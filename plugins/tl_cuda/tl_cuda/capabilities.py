@@ -7,7 +7,6 @@ HOPPER = 90
 ORIN = 87
 """A Tegra, which runs no other architecture's machine code."""
 
-ARCHITECTURES = ("sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120")
 
 PORTABLE = (75, 80, 86, 89, 100, 120)
 """Those whose code is meant for later GPUs too."""

@@ -19,7 +19,7 @@ class _Row(NamedTuple):
     """Of a common GPU of this architecture."""
 
 
-_FACTS = {
+FACTS = {
     "sm_75": _Row(64, 1024, 40),  # T4
     "sm_80": _Row(163, 2048, 108),  # A100
     "sm_86": _Row(99, 1536, 82),  # RTX 3090
@@ -34,7 +34,7 @@ _FACTS = {
 
 @cache
 def target(arch: str) -> Target:
-    facts, capability = _FACTS[arch], capability_of(arch)
+    facts, capability = FACTS[arch], capability_of(arch)
     hopper = capability == HOPPER
     host_ops = [thread_ops.RESIDENT_BLOCKS, thread_ops.TENSOR_MAP] if hopper else [thread_ops.RESIDENT_BLOCKS]
     return Target(

@@ -11,7 +11,6 @@ from tl_core import hookimpl
 from tl_core.errors import ConfigError, DeviceError
 from tl_core.pipeline import Option
 from tl_core.targets import BackendEntry, Finding
-from tl_hip.options import UNSAFE_ADDS
 
 if TYPE_CHECKING:
     from tl_core.backend.backend import Backend
@@ -27,7 +26,8 @@ def tl_backends() -> list[BackendEntry]:
 
 @hookimpl
 def tl_options() -> list[Option]:
-    return [Option(UNSAFE_ADDS, False, "Use gfx90a's own float atomic adds, which are lost on fine-grained memory.")]
+    meaning = "Use gfx90a's own float atomic adds, which are lost on fine-grained memory."
+    return [Option("hip.unsafe_float_atomics", False, meaning)]
 
 
 @cache

@@ -8,7 +8,6 @@ from tl_core.backend.printer import c_type
 from tl_core.backend.printer.signatures import atomic_helper, portable_forms
 from tl_core.ir.dtypes import bits, is_float, is_unsigned, with_lanes
 from tl_core.ir.nodes import Scope
-from tl_hip.options import UNSAFE_ADDS
 
 _PAIRS = {"float16": ("v2f16", "_Float16"), "bfloat16": ("v2bf16", "i16")}
 _MNEMONICS = {"exchange": "swap", "cas": "cmpswap"}
@@ -26,7 +25,8 @@ def records(arch: str) -> list[Atomic]:
 
 def _option(arch: str, op: str, dtype: str, lanes: int, scope: str) -> str | None:
     """gfx90a drops a float add to fine-grained memory, and a tensor does not say what memory it is in."""
-    return UNSAFE_ADDS if (arch, op, scope) == ("gfx90a", "add", Scope.GLOBAL) and is_float(dtype) else None
+    is_unsafe = (arch, op, scope) == ("gfx90a", "add", Scope.GLOBAL) and is_float(dtype)
+    return "hip.unsafe_float_atomics" if is_unsafe else None
 
 
 def _name(op: str, dtype: str, lanes: int, scope: str) -> str:

@@ -41,6 +41,7 @@ from tl_core import (  # noqa: E402
     set_log_level,
 )
 from tl_core.language.dtypes import DataType  # noqa: E402
+from tl_core.layout import Fragment, Layout  # noqa: E402
 
 note_importers_of(__name__)
 note_importers_of(language.__name__)
