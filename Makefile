@@ -14,18 +14,20 @@ ROCM := .rocm/.fetched
 endif
 endif
 
-.PHONY: demo install test test-installs lint fuzz dist clean
+.PHONY: demo install prepare test test-installs lint fuzz dist clean
 
 demo: install  ## compile a GEMM for sm_90, show what it became, run it and check it
 	$(BIN)/python examples/demo.py
 
 install: $(VENV)/.installed
 
-test: $(VENV)/.dev-installed $(ROCM)  ## more arguments for pytest go in ARGS
-	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+prepare: $(VENV)/.dev-installed $(ROCM)
 
-test-installs: $(VENV)/.dev-installed $(ROCM)  ## build the distributions and use them in fresh environments
-	$(BIN)/python -m pytest -n $(JOBS) tests/installs $(ARGS)
+test: prepare  ## more arguments for pytest go in ARGS
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+test-installs: prepare  ## build the distributions and use them in fresh environments
+	$(BIN)/python -m pytest tests/installs $(ARGS)
 
 fuzz: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.fuzz $(ARGS)

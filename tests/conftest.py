@@ -57,3 +57,11 @@ def pytest_runtest_setup(item):
         if os.environ.get("TL_REQUIRE_ROCM") == "1":
             pytest.fail(reason)
         pytest.skip(reason)
+
+
+@pytest.fixture
+def without_torch(monkeypatch, tmp_path_factory):
+    """The test's subprocesses find no PyTorch. TVM imports it if it can, which is most of their time."""
+    folder = tmp_path_factory.mktemp("without_torch")
+    (folder / "sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None\n")
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)

@@ -45,6 +45,7 @@ def quotient_chain():
 
 
 @pytest.mark.parametrize("chain", [index_chain, remainder_chain, quotient_chain])
+@pytest.mark.usefixtures("without_torch")
 def test_a_chain_compiles_within_20_seconds(chain, tmp_path):
     """For a GPU, whatever the target: compiling needs none."""
     environment = os.environ | {"TL_CACHE_DIR": str(tmp_path)}

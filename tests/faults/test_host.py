@@ -391,6 +391,7 @@ def fork_during_a_compile():
 
 
 @on_host
+@pytest.mark.usefixtures("without_torch")
 def test_a_child_forked_while_another_thread_compiles_can_call_the_kernel():
     done = subprocess.run(
         [sys.executable, "-m", "tests.faults.test_host"], cwd=ROOT, capture_output=True, text=True, timeout=60

@@ -111,6 +111,7 @@ def test_a_crash_or_a_hang_costs_one_case():
     assert [found[task] for task in tasks] == [[1], "the process died with status 3", "no answer in 2 s", [2]]
 
 
+@pytest.mark.usefixtures("without_torch")
 def test_the_command_prints_a_program_that_fails(tmp_path):
     (faulty := tmp_path / "faulty.py").write_text(text := generate(Random(1)).replace("T.Kernel", "T.Colonel"))
     command = [sys.executable, "-m", "tests.fuzz", "--targets", "cpu", faulty]

@@ -29,6 +29,7 @@ def hip_prototypes(names):
 
 
 @pytest.mark.rocm
+@pytest.mark.usefixtures("without_torch")
 def test_launches_reach_the_runtime_as_hip_defines_them(tmp_path):
     source, libraries = (HERE / "libamdhip64.c").read_text(), tmp_path / "lib"
     libraries.mkdir()
@@ -41,6 +42,7 @@ def test_launches_reach_the_runtime_as_hip_defines_them(tmp_path):
     run_cases("stand_in_cases.py", tmp_path)
 
 
+@pytest.mark.usefixtures("without_torch")
 def test_without_rocm(tmp_path):
     probe = [sys.executable, "-c", "import ctypes; ctypes.CDLL('libhiprtc.so')"]
     if subprocess.run(probe, capture_output=True).returncode == 0:
@@ -48,6 +50,7 @@ def test_without_rocm(tmp_path):
     run_cases("no_rocm_cases.py", tmp_path)
 
 
+@pytest.mark.usefixtures("without_torch")
 def test_a_library_that_does_not_load_gives_the_loaders_reason(tmp_path):
     (tmp_path / "lib").mkdir()
     for name in ("amdhip64", "hiprtc"):

@@ -37,7 +37,8 @@ class Site:
         (record / "entry_points.txt").write_text(f"[tl_core]\n{plugin or distribution} = {module}\n")
 
     def python(self, code, **variables):
-        environment = {**os.environ, "PYTHONPATH": str(self.folder), "PYTHONDONTWRITEBYTECODE": "1", **variables}
+        path = f"{self.folder}{os.pathsep}{os.environ['PYTHONPATH']}"
+        environment = {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1", **variables}
         script = self.folder / "script.py"
         script.write_text(textwrap.dedent(code))
         done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
@@ -46,7 +47,7 @@ class Site:
 
 
 @pytest.fixture
-def site(tmp_path):
+def site(without_torch, tmp_path):
     folder = tmp_path / "site packagés"
     folder.mkdir()
     return Site(folder)

@@ -13,9 +13,11 @@ TUTORIAL = ROOT / "docs" / "plugins.md"  # it installs a package, so tests/insta
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page != TUTORIAL], ids=lambda page: page.name)
-def test_the_code_runs(page, tmp_path):
+def test_the_code_runs(page, tmp_path, request):
     if "import torch" in page.read_text():
         pytest.importorskip("torch")
+    else:
+        request.getfixturevalue("without_torch")
     run_page(page, Path(sys.executable).parent, tmp_path)
 
 

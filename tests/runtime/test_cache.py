@@ -141,6 +141,7 @@ def test_threads_compile_at_once(programs):
     assert len({each.binary for each in kernels}) == len(cache.entries()) == 2
 
 
+@pytest.mark.usefixtures("without_torch")
 def test_sixteen_processes_share_a_cold_folder_after_one_died_writing(tmp_path, programs):
     (tmp_path / "ranks.py").write_text(
         SOURCE
@@ -217,6 +218,7 @@ def test_a_foreign_entry_is_a_miss_for_the_simulators_library(tmp_path, monkeypa
             toolchain.Library(tmp_path)
 
 
+@pytest.mark.usefixtures("without_torch")
 def test_a_hit_loads_no_toolchain(tmp_path):
     (tmp_path / "hit.py").write_text(
         f"{SOURCE}\nimport tl_core\ntl_core.compile(program, target={TARGET!r})\n"

@@ -6,10 +6,14 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks import programs
 from tests.pages import ROOT
 from tl_core.backend.printer import print_source
 from tl_core.runtime.kernel import recipe_for
+
+pytestmark = pytest.mark.usefixtures("without_torch")
 
 SOURCES = """
 import programs

@@ -16,6 +16,7 @@ import tvm_ffi
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from stand_in_harness import LIBRARY, MAP, Recorder, aligned, function, gpu, kernel_of, launch, set_hook, state, tensor
+from tl_cuda.backend import for_current_device
 from tvm import ir, tirx
 
 import tl_core
@@ -346,7 +347,7 @@ def test_older_code_runs_through_its_ptx(seen, built, present, outcome):
 @pytest.mark.parametrize(("present", "chosen"), [(75, 75), (86, 86), (88, 86), (89, 89), (110, 100), (130, 120)])
 def test_a_gpu_gets_its_own_architecture_or_the_nearest_earlier_one(seen, present, chosen):
     state("capability").value = present
-    target = tl_core.targets.resolve("cuda").target
+    target = for_current_device().target
     assert target.name == f"cuda:sm_{chosen}" and target.shared_bytes <= 101376
 
 
