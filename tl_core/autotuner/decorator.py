@@ -108,7 +108,9 @@ class Autotuned(Search, Decorated):
         vars(kernel).update(winner.get_tuner_result(), candidates=vars(winner)["candidates"])
         return kernel
 
-    def _configs(self, args: Sequence[Any], kwargs: Mapping[str, Any], given: Mapping[str, Any]) -> Iterable[Config]:
+    def _configs(
+        self, args: Sequence[object], kwargs: Mapping[str, object], given: Mapping[str, object]
+    ) -> Iterable[Config]:
         if not callable(self.configs):
             return self.configs
         wanted = inspect.signature(self.configs).parameters

@@ -60,8 +60,8 @@ class Trials:
         search: Search,
         program_for: Callable[..., PrimFunc],
         configs: Iterable[Config],
-        settings: Mapping[str, Any],
-        inputs: Sequence[Any] | None,
+        settings: Mapping[str, object],
+        inputs: Sequence[object] | None,
     ) -> None:
         self.search, self.configs, self._given = search, list(configs), inputs
         if not self.configs or not all(isinstance(config, Mapping) for config in self.configs):
@@ -149,7 +149,7 @@ class Trials:
             stored = stored._replace(ref_latency=trial.time(self.search.ref_prog, **self._budget), answer=answer)
         return stored, best, kernel
 
-    def _bar(self, items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
+    def _bar(self, items: Iterable[object], total: int, label: str) -> Iterable[Any]:
         return tqdm(items, label, total, disable=None if self.search.progress else True, leave=False)  # type: ignore[no-any-return]
 
     def _compile(self) -> dict[int, Kernel | str]:
@@ -226,14 +226,14 @@ def _fastest(outcomes: Sequence[float | str]) -> int | None:
     return min(timed)[1] if timed else None
 
 
-def hardware(backend: Backend, inputs: Sequence[Any]) -> str:
+def hardware(backend: Backend, inputs: Sequence[object]) -> str:
     if not isinstance(backend, GpuBackend):
         return "host"
     gpu = device.device_for(backend, inputs)
     return gpu.driver.device_name(gpu.index)
 
 
-def _digest(arrays: Iterable[Any]) -> str:
+def _digest(arrays: Iterable[object]) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(to_numpy(array).tobytes())

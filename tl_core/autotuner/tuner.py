@@ -74,7 +74,9 @@ class AutoTuner:
         self.search, self.inputs = replace(self.search, **search), get_autotune_inputs() or self.inputs
         return self
 
-    def generate_cache_key(self, parameters: Mapping[str, Any], extra_parameters: Mapping[str, Any]) -> str | None:
+    def generate_cache_key(
+        self, parameters: Mapping[str, object], extra_parameters: Mapping[str, object]
+    ) -> str | None:
         """The key of the stored timings. Replace this method to add to it, or to give None and store nothing."""
         return cache.key_of(sorted(extra_parameters.items()))
 

@@ -79,7 +79,9 @@ def kernel_parameters(func: PrimFunc) -> list[Var]:
     return [var for var in [*func.params, *(bind.var for bind in launch.host)] if var in used]
 
 
-def _bound_loop(var: Var, extent: Expr, tag: str, body: Stmt, settings: Mapping[str, Any], span: Span | None) -> Stmt:
+def _bound_loop(
+    var: Var, extent: Expr, tag: str, body: Stmt, settings: Mapping[str, object], span: Span | None
+) -> Stmt:
     dtype = dtype_of(var)
     axis = tirx.IterVar(None, ir.Var(tag, dtype), tirx.IterVar.ThreadIndex, tag)
     zero, extent = expr(0, dtype), cast(expr(extent), dtype)

@@ -197,7 +197,7 @@ class SharedLayout:
             digits = [*outer, column // self.panel, row, column % self.panel]
         return sum(digit * math.prod(sizes[axis + 1 :]) for axis, digit in enumerate(digits))
 
-    def offset(self, coordinate: Sequence[Any]) -> Any:
+    def offset(self, coordinate: Sequence[object]) -> Any:
         return self.swizzle.apply(self.linear_offset(coordinate))
 
     def __str__(self) -> str:

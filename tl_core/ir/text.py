@@ -177,10 +177,10 @@ class _Writer:
         strides = f" strides [{self.values(var.ty.strides)}]" if len(var.ty.strides) else ""
         return f"{scope}{dtype_of(var)}[{self.values(var.ty.shape)}]{strides}"
 
-    def keywords(self, attrs: Mapping[str, Any]) -> list[str]:
+    def keywords(self, attrs: Mapping[str, object]) -> list[str]:
         return [f"{key}={self.value(attrs[key])}" for key in sorted(attrs, key=str)]
 
-    def annotations(self, attrs: Mapping[str, Any]) -> str:
+    def annotations(self, attrs: Mapping[str, object]) -> str:
         return f" {{{', '.join(self.keywords(attrs))}}}" if len(attrs) else ""
 
     def values(self, items: Any) -> str:

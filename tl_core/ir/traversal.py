@@ -30,7 +30,7 @@ def _type_indices(kinds: Kinds) -> list[int]:
     return [kind.__tvm_ffi_type_info__.type_index for kind in (kinds if isinstance(kinds, tuple) else [kinds])]  # type: ignore[attr-defined]
 
 
-def _entries(kinds: Kinds, callback: Callable[..., Any], *more: object) -> list[tuple]:
+def _entries(kinds: Kinds, callback: Callable[..., object], *more: object) -> list[tuple]:
     function = tvm_ffi.convert_func(callback)
     return [(index, function, *more) for index in _type_indices(kinds)]
 

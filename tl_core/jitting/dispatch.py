@@ -78,7 +78,7 @@ class Dispatcher:
     def _keywords(self, arguments: Mapping[str, Any]) -> list[str]:
         return list(arguments[self._parameters[-1].name])
 
-    def _as_call(self, arguments: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _as_call(self, arguments: Mapping[str, object]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         given = {name: value for name, value in arguments.items() if value is not Omitted}
         bound = inspect.BoundArguments(inspect.Signature(self._parameters), given)  # type: ignore[arg-type]
         return bound.args, bound.kwargs
@@ -102,8 +102,8 @@ def _generated(
     name: str,
     parameters: Sequence[Parameter],
     taken: Sequence[str],
-    quick: Mapping[Hashable, Any],
-    slowly: Callable[..., Any],
+    quick: Mapping[Hashable, object],
+    slowly: Callable[..., object],
 ) -> Callable[..., Any]:
     """Binding arguments in general costs more than a launch, so Python is given a function that does it."""
     parts = []

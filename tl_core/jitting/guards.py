@@ -54,7 +54,7 @@ def attribute(owner: Any, name: str) -> Guard:
         return Guard("{0} == {1}", (owner, type(owner)()))
 
 
-def answer(ask: Callable[..., Any], *arguments: object) -> Guard:
+def answer(ask: Callable[..., object], *arguments: object) -> Guard:
     places = ", ".join(f"{{{number + 2}}}" for number in range(len(arguments)))
     return Guard(f"{{0}}({places}) == {{1}}", (ask, ask(*arguments), *arguments))
 
@@ -71,7 +71,7 @@ def lacks(mapping: Any, names: Collection[str]) -> Guard:
     return Guard("len({0}) == {2} or {1}.isdisjoint({0})", (mapping, absent, len(mapping)))
 
 
-def contents(views: Iterable[Collection[Any]], may_grow: bool = False) -> Guard:
+def contents(views: Iterable[Collection[object]], may_grow: bool = False) -> Guard:
     """The same objects in the same order. Equality would take 1.0 for 1, and cannot compare arrays."""
     tests, operands = [], [operator.is_]
     for view in views:

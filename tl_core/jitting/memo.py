@@ -38,7 +38,7 @@ def is_array(value: object) -> bool:
     return hasattr(type(value), "__dlpack__")
 
 
-def frozen(values: Iterable[Any]) -> Hashable:
+def frozen(values: Iterable[object]) -> Hashable:
     """A key for any values."""
     key: list[Hashable] = []
     for value in values:
@@ -121,7 +121,7 @@ class Memo:
         remember(self.entries, key, [entry, *others][:MAX_STATES])
 
     @untraced
-    def make(self, key: Hashable, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Entry:
+    def make(self, key: Hashable, args: Sequence[object], kwargs: Mapping[str, object]) -> Entry:
         recording = Recording("an argument is an array, or cannot be hashed" if _is_unkeyed(key) else None)
         with recording.collecting():
             kernel = self._make(*args, **kwargs)

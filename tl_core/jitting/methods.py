@@ -24,7 +24,7 @@ class Decorated:
     binding: type | None
     """What `__get__` does the same as: `FunctionType`, `classmethod`, or None for neither."""
 
-    def _decorate(self, function: Callable[..., Any], binding: type | None, call: Callable[..., Any]) -> None:
+    def _decorate(self, function: Callable[..., object], binding: type | None, call: Callable[..., object]) -> None:
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self.binding = binding
         vars(Decorated)["__call__"].__set__(self, call)  # a subclass may have its own, which ends in this one

@@ -57,7 +57,7 @@ class Recording:
         found = self._attempt(self._reach.guards)
         return bool if self.unknown else guards.conjunction(found)
 
-    def _attempt(self, step: Callable[..., Any], *arguments: object) -> Any:
+    def _attempt(self, step: Callable[..., object], *arguments: object) -> Any:
         """Looking at the user's objects may raise anything, and must not stop the trace."""
         try:
             return None if self.unknown else step(*arguments)

@@ -19,7 +19,7 @@ _CHANGE_MEANING = {
 }
 
 
-def arguments_in(annotations: Mapping[str, Any] | None, what: str, **keywords: object) -> list[Any]:
+def arguments_in(annotations: Mapping[str, object] | None, what: str, **keywords: object) -> list[Any]:
     """The values of the keywords, each overridden by an annotation of its name. No other may change a result."""
     given = dict(annotations or {})
     if unknown := sorted(_CHANGE_MEANING.intersection(given).difference(keywords)):

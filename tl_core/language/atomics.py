@@ -47,7 +47,7 @@ def _check_destination(op: str, tile: Tile) -> None:
         raise fault(f"an atomic {op} needs an integer, and {tile.name} is {tile.type}")
 
 
-def update(op: str, tile: Tile, indices: Sequence[Size], operands: Sequence[Any], order: str, wanted: bool) -> Any:
+def update(op: str, tile: Tile, indices: Sequence[Size], operands: Sequence[object], order: str, wanted: bool) -> Any:
     """One `ops.ATOMIC`. It gives the previous value if that is `wanted`."""
     builder = in_kernel("an atomic")
     position, conditions = tile.locate(indices)

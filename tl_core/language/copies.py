@@ -89,7 +89,7 @@ def staged(tile: Tile, scope: str | None = None) -> Tile:
     return temporary
 
 
-def emit_copy(what: str, src: object, dst: object, barrier: Sequence[Any] = (), **attrs: object) -> None:
+def emit_copy(what: str, src: object, dst: object, barrier: Sequence[object] = (), **attrs: object) -> None:
     src, dst = scalars_of(src), scalars_of(dst)
     source, destination = matched(what, src, dst)
     own = is_local(source, destination) or not (isinstance(src, Tile) or isinstance(dst, Tile))

@@ -120,7 +120,7 @@ class Template:
         scalars = {name for name, kind in annotations.items() if isinstance(kind, DType) or kind is parameters.dynamic}
         return Template(function, taken, frozenset(scalars), frozenset(in_body), annotations, enclosing)
 
-    def build(self, arguments: Mapping[str, Any], constants: Mapping[str, int] | None = None) -> tirx.PrimFunc:
+    def build(self, arguments: Mapping[str, object], constants: Mapping[str, int] | None = None) -> tirx.PrimFunc:
         """The program for these arguments, given by name with defaults applied.
 
         A tensor is anything with `shape` and `dtype`, such as a `Described`. One that is None is left out of the
@@ -166,13 +166,13 @@ class Template:
         is_tensor = name in self.parameters and hasattr(value, "shape") and hasattr(value, "dtype")
         return _Undeclared(value.shape, value.dtype) if is_tensor else value
 
-    def _start(self, builder: Builder, arguments: Mapping[str, Any]) -> Tracer:
+    def _start(self, builder: Builder, arguments: Mapping[str, object]) -> Tracer:
         tracer = Tracer(self.function, builder, self._enclosing)
         for name, value in arguments.items():
             tracer.names[name] = value
         return tracer
 
-    def _run(self, tracer: Tracer, arguments: Mapping[str, Any], declare: Any) -> None:
+    def _run(self, tracer: Tracer, arguments: Mapping[str, object], declare: Any) -> None:
         def on_annotation(name: str, node: ast.expr) -> None:
             if name in self._in_body and arguments.get(name, ...) is not None:
                 declare(name, tracer.evaluate(node))
@@ -184,7 +184,7 @@ class Template:
         tracer.run()
 
     def _declarations(
-        self, arguments: Mapping[str, Any], seen: Mapping[str, Any], known: Mapping[str, int]
+        self, arguments: Mapping[str, object], seen: Mapping[str, object], known: Mapping[str, int]
     ) -> tuple[dict[str, Any], set[str]]:
         """A first trace, with a symbol for each `T.const`. It gives the annotations, and the names of those symbols."""
         builder, declared, wanted = Builder(span_of(self.function)), {}, set()
@@ -245,7 +245,7 @@ def _filled(name: str, annotation: object, argument: object) -> Any:
             f"argument {name!r} must have the shape {shape_text(shape)}, not {shape_text(argument.shape)}"
         )
 
-    def fill(kind: str, declared: tuple[Any, ...], given: Any) -> tuple[Any, ...]:
+    def fill(kind: str, declared: tuple[object, ...], given: Any) -> tuple[Any, ...]:
         def one(axis: int, size: Any) -> Any:
             if size is parameters.dynamic or (is_open(size) and given is None):
                 return parameters.dynamic(f"{name}_{kind}{axis}")
@@ -258,7 +258,9 @@ def _filled(name: str, annotation: object, argument: object) -> Any:
     return replace(annotation, shape=fill("size", shape, argument.shape), dtype=dtype, strides=strides)
 
 
-def _solve(declared: Mapping[str, Any], arguments: Mapping[str, Any], wanted: set[str], known: dict[str, int]) -> None:
+def _solve(
+    declared: Mapping[str, object], arguments: Mapping[str, object], wanted: set[str], known: dict[str, int]
+) -> None:
     """Finds each constant from a size that is linear in it. The launcher checks every size against the result."""
     equations = []
     for name, annotation in declared.items():

@@ -37,7 +37,7 @@ def print(obj: object = None, msg: str = "", warp_group_id: int = 0, warp_id: in
             builder.emit(ops.PRINT.stmt(*map(to_ir, [*indices, obj.read(indices)]), span=builder.span, texts=texts))
 
 
-def _dtype_first(what: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
+def _dtype_first(what: str, arguments: tuple[object, ...], options: dict[str, Any]) -> tuple[Any, ...]:
     """(dtype, function, its arguments...). TileLang also takes the first two by keyword."""
     given = list(arguments)
     for place, name in enumerate(("dtype", "func_name")):

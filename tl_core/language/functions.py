@@ -161,7 +161,7 @@ class Macro:
     def _parameters(self) -> str:
         return f"({', '.join(self.signature.parameters)})"
 
-    def _bind(self, tracer: Tracer, arguments: Mapping[str, Any]) -> None:
+    def _bind(self, tracer: Tracer, arguments: Mapping[str, object]) -> None:
         for name, value in arguments.items():
             annotation = self.signature.parameters[name].annotation
             if _is_reference(annotation):

@@ -143,7 +143,7 @@ def reshaped(indices: Sequence[Size], shape: Sequence[Size], other: Sequence[Siz
     return [*head, *unravel(ravel(middle, own), theirs), *tail]
 
 
-def extents_of(index_map: Callable[..., Sequence[Any]], shape: Sequence[Size]) -> list[Size]:
+def extents_of(index_map: Callable[..., Sequence[object]], shape: Sequence[Size]) -> list[Size]:
     """The smallest shape that holds what a map gives for the indices of `shape`."""
     indices = [Var("index", to_ir(size).ty) for size in shape]
     domain = {at: sym.IntervalSet(nodes.expr(0, str(at.ty.dtype)), to_ir(size - 1)) for at, size in zip(indices, shape)}

@@ -187,7 +187,7 @@ def import_source(source: str | None = None) -> None:
     in_function("T.import_source").prelude.append(source or "")
 
 
-def annotate_pass_configs(configs: Mapping[Any, Any], override: bool = True) -> None:
+def annotate_pass_configs(configs: Mapping[Any, object], override: bool = True) -> None:
     """Options for this program. Those given to `compile` or `jit` come first."""
     options = {str(getattr(key, "value", key)): value for key, value in configs.items()}
     known = in_function("T.annotate_pass_configs").pass_configs
@@ -207,7 +207,7 @@ def annotating(tensor: Tile, what: str) -> OpenLaunch:
     return _launch(f"a {what}")
 
 
-def annotate_safe_value(safe_value_map: Mapping[Any, Any]) -> None:
+def annotate_safe_value(safe_value_map: Mapping[Any, object]) -> None:
     """For the whole launch, a load outside each of these tensors gives its value, and not 0."""
     in_block("T.annotate_safe_value")
     for tensor, value in safe_value_map.items():

@@ -20,7 +20,7 @@ NOT_LANEWISE = ("infinity", "max_value", "min_value", "index_to_coordinates")
 """The functions of `scalars` that take something other than values."""
 
 
-def lanewise(function: Callable[..., Any]) -> Callable[..., Any]:
+def lanewise(function: Callable[..., object]) -> Callable[..., Any]:
     """TileLang's functions also take a `span` and a `dtype`, and use neither."""
 
     @functools.wraps(function)

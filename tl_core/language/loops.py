@@ -164,7 +164,7 @@ def Pipelined(
     return _counted(ForKind.SERIAL, start, stop, None, stages=static_int(num_stages, "num_stages", 0))
 
 
-def _box(what: str, kind: ForKind, extents: Sequence[Any]) -> Loop:
+def _box(what: str, kind: ForKind, extents: Sequence[object]) -> Loop:
     if not extents:
         raise fault(f"{what} needs at least one extent")
     shape = sizes(extents, f"an extent of {what}")

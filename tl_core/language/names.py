@@ -66,7 +66,7 @@ def _used_in(node: ast.stmt) -> list[str]:
 class Names(dict[str, Any]):
     """What `eval` sees as both globals and locals."""
 
-    def __init__(self, function: FunctionType, enclosing: Mapping[str, Any]) -> None:
+    def __init__(self, function: FunctionType, enclosing: Mapping[str, object]) -> None:
         super().__init__(__name__=function.__module__)
         closure = {}
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):

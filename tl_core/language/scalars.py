@@ -62,7 +62,7 @@ def min_value(dtype: object) -> Value:
     return cast(finite_range(dtype_name(dtype))[0], dtype)
 
 
-def _extreme(node: type, pick: Callable[..., Any], items: tuple[Any, ...]) -> Any:
+def _extreme(node: type, pick: Callable[..., object], items: tuple[object, ...]) -> Any:
     if _on_host(*items):
         return pick([item for item in items if item == item] or items)
     return reduce(lambda a, b: binary(node, a, b), items)

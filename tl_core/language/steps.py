@@ -181,7 +181,7 @@ class Survey:
     def _element(self, buffer: Var, indices: list[Table]) -> Any:
         return _hashed(buffer, [self._known.get(buffer, _UNKNOWN), *indices])
 
-    def _made_of(self, seed: object, parts: Sequence[Table], kept: tuple[Any, ...] = ()) -> Table:
+    def _made_of(self, seed: object, parts: Sequence[Table], kept: tuple[object, ...] = ()) -> Table:
         if all(part.is_uniform for part in parts):
             return _uniform(seed, parts)
         return Table(_hashed(seed, parts), None, kept[-4:]) if self._hashes else _UNKNOWN

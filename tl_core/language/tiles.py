@@ -19,7 +19,7 @@ from tl_core.language.values import Lanes, Value, convert, from_ir, index, selec
 from tl_core.language.vectors import Lanewise, Ramp, each_lane, spread
 
 
-def shape_text(shape: Sequence[Any]) -> str:
+def shape_text(shape: Sequence[object]) -> str:
     return f"({', '.join(map(repr, shape))}{',' if len(shape) == 1 else ''})"
 
 

@@ -55,7 +55,7 @@ def _pair_up(left: ast.Tuple, right: ast.Tuple) -> bool:
 class Tracer:
     """One call of a program or a macro."""
 
-    def __init__(self, function: FunctionType, builder: Builder, enclosing: Mapping[str, Any]) -> None:
+    def __init__(self, function: FunctionType, builder: Builder, enclosing: Mapping[str, object]) -> None:
         self.tree, self.file, self.builder = definition(function), function.__code__.co_filename, builder
         self.names = Names(function, enclosing)
         self.result: Any = None
@@ -319,7 +319,7 @@ class Tracer:
         self.names.leave_loop(before, reads)
         return None
 
-    def _for_steps(self, node: ast.For, items: Iterable[Any]) -> Iterator[None]:
+    def _for_steps(self, node: ast.For, items: Iterable[object]) -> Iterator[None]:
         for item in items:
             self._assign(node.target, item, stores=False)
             yield

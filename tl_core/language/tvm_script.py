@@ -42,7 +42,7 @@ def Assert(condition: object, message: str = "") -> Any:
     control.device_assert(condition, message)
 
 
-def BufferLoad(buffer: Tile, indices: Sequence[Any]) -> Any:
+def BufferLoad(buffer: Tile, indices: Sequence[object]) -> Any:
     return buffer[tuple(indices)]
 
 

@@ -15,7 +15,7 @@ from tl_core.language.dtypes import DType
 from tl_core.language.values import Lanes, Value, as_value, cast_to, convert, index, reinterpreted, static_int
 
 
-def each_lane(function: Callable[..., Any], *arguments: object) -> "Vector":
+def each_lane(function: Callable[..., object], *arguments: object) -> "Vector":
     """`function` of each lane. An argument that is not a vector goes to all lanes."""
     spread = [argument.lanes() if isinstance(argument, Lanes) else None for argument in arguments]
     counts = {len(lanes) for lanes in spread if lanes is not None}
@@ -69,7 +69,7 @@ class Lanewise(Lanes):
 
 
 class Vector(Lanewise):
-    def __init__(self, lanes: Iterable[Any]) -> None:
+    def __init__(self, lanes: Iterable[object]) -> None:
         self._lanes = tuple(map(as_value, lanes))
         if len({lane.type for lane in self._lanes}) != 1:
             raise fault("the lanes of a vector must have one dtype", "Cast them first.")
@@ -114,7 +114,7 @@ def _joined(lanes: Sequence[Value]) -> Value | Vector:
     return lanes[0] if len(lanes) == 1 else Vector(lanes)
 
 
-def Shuffle(vectors: Sequence[Any], indices: Sequence[int]) -> Value | Vector:
+def Shuffle(vectors: Sequence[object], indices: Sequence[int]) -> Value | Vector:
     """The given lanes of the vectors, which are counted one after the other."""
     lanes = [lane for vector in vectors for lane in lanes_of(vector)]
     return _joined([lanes[static_int(position, "a lane", 0, len(lanes) - 1)] for position in indices])

@@ -111,7 +111,7 @@ _TILELANG_KEYS = frozenset(_KEYS | {key.replace("tirx.", "tir.") for key in _KEY
 
 
 def options_from(
-    pass_configs: Mapping[Any, Any] | None,
+    pass_configs: Mapping[Any, object] | None,
     compile_flags: str | Sequence[str] | None = None,
     program: PrimFunc | None = None,
 ) -> dict[str, Any]:

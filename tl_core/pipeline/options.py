@@ -51,7 +51,7 @@ def declared_options() -> dict[str, tuple[str, Option]]:
     return plugins.by_name(core + plugins.collect("tl_options", Option), "option")
 
 
-def resolve_options(pass_configs: Mapping[Any, Any] | None = None) -> dict[str, Any]:
+def resolve_options(pass_configs: Mapping[Any, object] | None = None) -> dict[str, Any]:
     """Every declared option, with the user's value or else its default. A key is a string, or an enum of one."""
     if not isinstance(pass_configs, Mapping | None):
         raise ConfigError(f"pass_configs is a dict from names to values, not {pass_configs!r}")

@@ -100,6 +100,6 @@ class Retry(IntactError):
     They need not be declared. The notes made so far are dropped.
     """
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, options: Mapping[str, object]) -> None:
         super().__init__(options)
         self.options = options

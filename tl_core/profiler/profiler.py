@@ -52,7 +52,7 @@ class Profiler:
         return Trial(self.kernel, self._get_inputs(False, sizes) if inputs is None else inputs)
 
     def run_once(
-        self, input_tensors: Inputs | Callable[..., Any] = None, *, func: Callable[..., Any] | None = None
+        self, input_tensors: Inputs | Callable[..., object] = None, *, func: Callable[..., object] | None = None
     ) -> Any:
         """The kernel's results, or those of `func`, which may also stand first."""
         if callable(input_tensors):
@@ -63,7 +63,7 @@ class Profiler:
 
     def manual_assert_close(
         self,
-        reference_program: Callable[..., Any],
+        reference_program: Callable[..., object],
         input_tensors: Inputs = None,
         manual_check_prog: Callable[[list[Any], list[Any]], Any] | None = None,
     ) -> None:
@@ -76,7 +76,7 @@ class Profiler:
 
     def assert_allclose(
         self,
-        reference_program: Callable[..., Any],
+        reference_program: Callable[..., object],
         input_tensors: Inputs = None,
         atol: float = 1e-2,
         rtol: float = 1e-2,
@@ -95,7 +95,7 @@ class Profiler:
 
     def do_bench(
         self,
-        func: Callable[..., Any] | None = None,
+        func: Callable[..., object] | None = None,
         warmup: float = 25,
         rep: float = 100,
         n_warmup: int = 0,

@@ -43,7 +43,7 @@ def assert_close(got: object, expected: object, tolerance: Tolerance, name: str 
 
 
 class Trial:
-    def __init__(self, kernel: "Kernel", inputs: Sequence[Any]) -> None:
+    def __init__(self, kernel: "Kernel", inputs: Sequence[object]) -> None:
         self.kernel, self.inputs, signature = kernel, list(inputs), kernel.signature
         from_numpy = any(isinstance(value, np.ndarray) for value in inputs)
         self._values = kernel.outputs.complete(
@@ -70,7 +70,7 @@ class Trial:
         finally:
             self.restore()
 
-    def expected(self, reference: Callable[..., Any]) -> list[Any]:
+    def expected(self, reference: Callable[..., object]) -> list[Any]:
         """What the reference returns, in the order of `run`. If it returns nothing, it must write in place."""
         try:
             answer = reference(*self.inputs)
@@ -80,7 +80,7 @@ class Trial:
         finally:
             self.restore()
 
-    def check(self, expected: Sequence[Any], tolerance: Tolerance) -> None:
+    def check(self, expected: Sequence[object], tolerance: Tolerance) -> None:
         signature = self.kernel.signature
         if not expected or len(expected) not in (len(signature.returned), len(self._results)):
             names = ", ".join(signature.parameters[position].name for position in self._results)
@@ -89,7 +89,7 @@ class Trial:
             if wanted is not None:
                 assert_close(got, wanted, tolerance, signature.parameters[position].name)
 
-    def time(self, function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    def time(self, function: Callable[..., object] | None = None, **options: Any) -> Any:
         """`do_bench` of the kernel, or of another function of the same inputs."""
         launcher = self.kernel.launcher
         options |= {"setup": self.restore, "on_host": launcher.rules.device_type == HOST}

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from tl_core.backend.backend import Driver, GpuBackend
 from tl_core.errors import DeviceError
@@ -64,7 +63,7 @@ def device_of(driver: Driver, index: int) -> Device:
     return _devices.get((driver, index)) or _devices.setdefault((driver, index), Device(driver, index))
 
 
-def device_for(backend: GpuBackend, values: Sequence[Any]) -> Device:
+def device_for(backend: GpuBackend, values: Sequence[object]) -> Device:
     """Where a call with these arguments runs."""
     driver, tensors = backend.driver(), (describe(value, "") for value in values)
     found = (each.device for each in tensors if isinstance(each, Tensor) and each.device_type == backend.device_type)

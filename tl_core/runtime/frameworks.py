@@ -74,7 +74,7 @@ def allocator(kind: type, dtype: str, on_host: bool) -> Allocate:
     raise ArgumentError("to return GPU tensors, a kernel needs inputs from PyTorch, CuPy or an array API library")
 
 
-def _on_device(device: Any, make: Callable[..., Any], *arguments: object) -> Any:
+def _on_device(device: Any, make: Callable[..., object], *arguments: object) -> Any:
     with device:
         return make(*arguments)
 

@@ -74,7 +74,7 @@ class Kernel(TileLangKernel):
             _CALL.__set__(self, partial(self._tuning_call, _CALL.__get__(self), []))
 
     @untraced
-    def _tuning_call(self, plain: Callable[..., Any], tuned: list["Kernel"], *inputs: object) -> Any:
+    def _tuning_call(self, plain: Callable[..., object], tuned: list["Kernel"], *inputs: object) -> Any:
         """The first call that a CUDA graph does not record tunes the kernel. A caller may hold on to this method."""
         if not tuned and not frameworks.is_capturing():
             tuned.append(self.tune(*inputs) if self.recipe.is_repeatable else self)
@@ -205,7 +205,7 @@ def _caller(launcher: Launcher, outputs: Outputs, negatable: Sequence[int]) -> C
 
 
 @untraced
-def _call_untraced(launcher: Launcher, outputs: Outputs, negatable: Sequence[int], inputs: Sequence[Any]) -> Any:
+def _call_untraced(launcher: Launcher, outputs: Outputs, negatable: Sequence[int], inputs: Sequence[object]) -> Any:
     return _caller(launcher, outputs, negatable)(*inputs)
 
 
@@ -288,7 +288,7 @@ def par_compile(
 
 
 def in_parallel(
-    make: Callable[[Any], Kernel], items: Iterable[Any], workers: int | None, ignore_error: bool
+    make: Callable[[Any], Kernel], items: Iterable[object], workers: int | None, ignore_error: bool
 ) -> list[Kernel | None]:
     def one(item: object) -> Kernel | None:
         try:

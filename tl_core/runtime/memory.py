@@ -49,7 +49,7 @@ def byte_range(tensor: Tensor) -> tuple[int, int]:
 
 
 @contextlib.contextmanager
-def on_device(launcher: Launcher, values: Sequence[Any]) -> Iterator[list[Any]]:
+def on_device(launcher: Launcher, values: Sequence[object]) -> Iterator[list[Any]]:
     """A value for each parameter, with NumPy arrays copied to where the kernel runs. Those it writes come back.
 
     Views keep their strides, their alignment and their overlaps.

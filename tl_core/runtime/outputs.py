@@ -65,7 +65,7 @@ class Outputs:
             return lambda inputs: NONE if inputs[index] is None else read(inputs)
         return read
 
-    def complete(self, inputs: Sequence[Any], allocator: _Allocator = frameworks.allocator) -> list[Any]:
+    def complete(self, inputs: Sequence[object], allocator: _Allocator = frameworks.allocator) -> list[Any]:
         """A value for every parameter: the inputs, with new arrays among them."""
         values = list(inputs)
         if len(values) != len(self._inputs):
@@ -83,11 +83,11 @@ class Outputs:
         return values
 
     @frameworks.untraced
-    def _blame(self, inputs: Sequence[Any]) -> None:
+    def _blame(self, inputs: Sequence[object]) -> None:
         given, signature = dict(zip(self._inputs, inputs)), self.rules.signature
         self.rules.admit([given.get(at) for at in range(len(signature.parameters))], signature.outputs)
 
-    def returned(self, values: Sequence[Any]) -> Any:
+    def returned(self, values: Sequence[object]) -> Any:
         """One tensor, or a list of several."""
         if len(self._returned) == 1:
             return values[self._returned[0]]

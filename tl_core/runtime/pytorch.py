@@ -11,7 +11,7 @@ from tl_core.runtime.outputs import Outputs
 from tl_core.runtime.signature import Parameter, Signature
 
 
-def custom_op(kernel: Callable[..., Any], signature: Signature, outputs: Outputs, name: str) -> Any:
+def custom_op(kernel: Callable[..., object], signature: Signature, outputs: Outputs, name: str) -> Any:
     """Register "library::name". It mutates the tensors that the program writes, and returns the kernel's outputs."""
     if name.count("::") != 1:
         raise ConfigError(f'a custom op is named "library::name", not {name!r}')

@@ -126,7 +126,7 @@ class TileLangKernel:
     def run_once(self, func: Any = None) -> Any:
         return self._kernel.get_profiler().run_once(func)
 
-    def update_tuner_result(self, latency: float, config: Mapping[str, Any], ref_latency: float | None) -> "Kernel":
+    def update_tuner_result(self, latency: float, config: Mapping[str, object], ref_latency: float | None) -> "Kernel":
         vars(self).update(latency=latency, config=config, ref_latency=ref_latency)
         return self._kernel
 

@@ -18,7 +18,7 @@ def run_pass(
     program: PrimFunc,
     which: Pass | str,
     target: str = "cpu",
-    pass_configs: Mapping[Any, Any] | None = None,
+    pass_configs: Mapping[Any, object] | None = None,
     launch: int = 0,
 ) -> Step:
     """What one pass does to a launch of a program, in its place in the pipeline. The IR is verified after every pass.

@@ -23,7 +23,7 @@ class Tile(NamedTuple):
     layout: Layout | SharedLayout
 
 
-def tiles(program: PrimFunc, target: str = "auto", pass_configs: Mapping[Any, Any] | None = None) -> list[Tile]:
+def tiles(program: PrimFunc, target: str = "auto", pass_configs: Mapping[Any, object] | None = None) -> list[Tile]:
     """The tiles of a program in order of allocation. A name that recurs is numbered."""
     facts = targets.resolve(target).target
     if facts.interprets_tiles:

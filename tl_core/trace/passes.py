@@ -11,13 +11,13 @@ from tl_core.pipeline import Lowered, Step, lower
 from tl_core.runtime.kernel import recipe_for
 
 
-def lower_for(program: PrimFunc, target: str, pass_configs: Mapping[Any, Any] | None, **how: Any) -> Lowered:
+def lower_for(program: PrimFunc, target: str, pass_configs: Mapping[Any, object] | None, **how: Any) -> Lowered:
     """Lower a program as `compile` would, past the cache. The other keywords are those of `pipeline.lower`."""
     recipe = recipe_for(program, None, target, pass_configs)
     return lower(program, recipe.backend.target, recipe.rules.usual, recipe.options, **how)
 
 
-def steps(program: PrimFunc, target: str = "auto", pass_configs: Mapping[Any, Any] | None = None) -> list[Step]:
+def steps(program: PrimFunc, target: str = "auto", pass_configs: Mapping[Any, object] | None = None) -> list[Step]:
     """Every pass that runs for the usual class of call, in order. It goes past the cache, and builds no binary."""
     seen: list[Step] = []
     lower_for(program, target, pass_configs, observe=seen.append)

@@ -24,11 +24,11 @@ class Nibbles:
         *leading, last = np.broadcast_arrays(*key)
         return (*leading, last // 2), (last % 2 * 4).astype(np.uint8)
 
-    def __getitem__(self, key: Sequence[Any]) -> Array:
+    def __getitem__(self, key: Sequence[object]) -> Array:
         at, shift = self._split(key)
         return numbers.reinterpret(self.bytes[at] >> shift, self.dtype.name)
 
-    def __setitem__(self, key: Sequence[Any], value: Array) -> None:
+    def __setitem__(self, key: Sequence[object], value: Array) -> None:
         at, shift = self._split(key)
         codes = np.broadcast_to(np.asarray(value).view(np.uint8) & np.uint8(15), shift.shape)
         for half in (0, 4):

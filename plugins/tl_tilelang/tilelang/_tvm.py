@@ -112,5 +112,5 @@ def add_missing_names() -> None:
     _add_module(tvm, "arith", sym)
 
 
-def add_testing_names(**marks: Callable[..., Any]) -> None:
+def add_testing_names(**marks: Callable[..., object]) -> None:
     _add(importlib.import_module("tvm.testing"), **marks)

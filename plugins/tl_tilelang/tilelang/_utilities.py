@@ -17,7 +17,7 @@ is_fragment = _in_scope("fragment")
 
 
 def deprecated(method_name: str, new_method_name: str, phaseout_version: str | None = None) -> Callable[..., Any]:
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(function: Callable[..., object]) -> Callable[..., Any]:
         @functools.wraps(function)
         def warning(*arguments: object, **options: object) -> Any:
             warnings.warn(f"{method_name} is deprecated: use {new_method_name}", DeprecationWarning, stacklevel=2)

@@ -36,7 +36,7 @@ class Indexing:
         unrolled = {outer.loop_var: static(outer.extent) or 0 for outer in plain if static(outer.extent)}
         return Indexing(tuple(indices), tuple(outer.loop_var for outer in loops if is_parallel(outer)), unrolled)
 
-    def at(self, step: Sequence[Any], others: Sequence[Any] | None = None) -> list[Any]:
+    def at(self, step: Sequence[object], others: Sequence[object] | None = None) -> list[Any]:
         known = dict(zip(self.steps, step)) | dict(zip(self.unrolled, others or [0] * len(self.unrolled)))
         return [evaluate(index, known) for index in self.indices]
 

@@ -56,7 +56,7 @@ _BINARY: dict[type, Callable[[Any, Any], Any]] = {
 }
 
 
-def evaluate(value: Expr, known: Mapping[Var, Any], default: int | None = None) -> Any:
+def evaluate(value: Expr, known: Mapping[Var, object], default: int | None = None) -> Any:
     """`value` for arrays of its variables' values. Anything unknown counts as `default`, if there is one."""
     kind = type(value)
     if kind is tirx.IntImm:

@@ -137,7 +137,7 @@ def layouts_in(body: Stmt) -> dict[Var, Any]:
     }
 
 
-def annotate(body: Stmt, key: str, values: Mapping[Var, Any]) -> Stmt:
+def annotate(body: Stmt, key: str, values: Mapping[Var, object]) -> Stmt:
     """`body` with an annotation on the allocation of each given buffer."""
 
     def mark(stmt: tirx.AllocBuffer) -> Stmt:

@@ -6,6 +6,7 @@ and read back afterwards if those uses write.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import tvm_ffi
 from tvm import tirx
@@ -169,7 +170,7 @@ def _sets_all(site: Site | None, uses: list[Use]) -> bool:
     return bool(site and certain) and site.size == math.prod(shape_of(certain[0].tile))  # type: ignore[union-attr]
 
 
-def _redirected(stmt: Stmt, scratches: Mapping[object, _Scratch], fetched: Mapping[object, TensorLoad]) -> Stmt:
+def _redirected(stmt: Stmt, scratches: Mapping[Any, _Scratch], fetched: Mapping[Any, TensorLoad]) -> Stmt:
     def visit(node: TensorLoad | tirx.BufferStore, mutator: tvm_ffi.StructuralMutator) -> object:
         changed = mutator.default_mutate(node)
         if node not in scratches:
