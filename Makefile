@@ -27,7 +27,7 @@ test: prepare  ## more arguments for pytest go in ARGS
 	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
 
 test-installs: prepare  ## build the distributions and use them in fresh environments
-	$(BIN)/python -m pytest tests/installs $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) tests/installs $(ARGS)
 
 fuzz: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.fuzz $(ARGS)

@@ -1,6 +1,7 @@
 """What all tests share: the targets to run on, a cache of their own, and repeatable randomness."""
 
 import functools
+import gc
 import os
 import tempfile
 
@@ -22,6 +23,10 @@ def pytest_configure(config):
     config.add_cleanup(cache.cleanup)
     os.environ["TL_CACHE_DIR"] = cache.name
     os.environ.setdefault("TL_VERIFY_PASSES", "1")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all of PyTorch and TVM
 
 
 def target_names():

@@ -85,7 +85,9 @@ def readme_block(kind, having=""):
 def test_the_readme_installs_and_then_runs(fresh, marker):
     fresh.install(fresh.wheel("tl_cuda"))  # only to have the other projects' packages sooner than pip would
     fresh.run(f"'{UV}' pip uninstall --quiet tl-core tl-passes-std tl-cuda")
-    fresh.run(f"cd '{ROOT}'\n" + readme_block("sh", having=marker), REPO=ROOT.as_uri())
+    # That library brings gigabytes of PyTorch. test_libraries.py installs it beside a small one.
+    commands = readme_block("sh", having=marker).replace("pip install tile-kernels", "")
+    fresh.run(f"cd '{ROOT}'\n{commands}", REPO=ROOT.as_uri())
     assert str(ROOT) not in fresh.run("python -c 'import tl_core; print(tl_core.__file__)'")
     run_page(ROOT / "README.md", fresh.programs, fresh.folder)
 
