@@ -15,7 +15,7 @@ from tvm.ir import Expr, PrimType
 from tl_core.errors import ArgumentError, CompileError, PluginError
 from tl_core.ir import nodes
 from tl_core.ir.effects import effects_of
-from tl_core.language import control, loops
+from tl_core.language import control, limits, loops
 from tl_core.language.builder import Builder, Kind, fault, in_kernel, span_at
 from tl_core.language.expressions import compiled
 from tl_core.language.names import Names
@@ -320,6 +320,10 @@ class Tracer:
         return None
 
     def _for_steps(self, node: ast.For, items: Iterable[object]) -> Iterator[None]:
+        is_long = isinstance(items, list | tuple | range) and bool(items[limits.TRACED_STATEMENTS :])
+        if is_long and not any(isinstance(part, ast.Break | ast.Return) for part in ast.walk(node)):
+            self.builder.start_statement(span_at(self.file, node.body[0].lineno))
+            self.builder.require_room(limits.TRACED_STATEMENTS)
         for item in items:
             self._assign(node.target, item, stores=False)
             yield
