@@ -95,7 +95,7 @@ def listener():
 
 def has_barriers(target):
     """Whether the target takes hand-scheduled programs."""
-    return not re.search("hip|gfx", target)
+    return not re.search("hip|gfx|sm_75", target)
 
 
 def load(text):

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import tl_core
 import tl_core.language as T
 from tl_core.profiler.trial import Trial
+from tl_core.runtime import frameworks
 from tl_core.runtime.kernel import kernel_from
 
 FAST = {"prefetch/x": False, "lower-tiles/bytes in flight": 96}
@@ -74,11 +75,14 @@ def test_with_no_time_it_gives_the_kernel_and_will_search_again(kernel, timed):
         kernel.tune(*arguments(), seconds=-1)
 
 
-def test_the_variable_tunes_at_the_first_call(monkeypatch):
+def test_the_variable_tunes_at_the_first_call_outside_a_graph(monkeypatch, timed):
     monkeypatch.setenv("TL_TUNE", "1")
     monkeypatch.setattr(tl_core.Kernel.tune.__wrapped__, "__kwdefaults__", {"seconds": 600, "executor": None})
     kernel, (x, y) = tl_core.compile(add_rows, target="sim:sm_80"), arguments()
-    kernel(x, y)
+    with monkeypatch.context() as recording:
+        recording.setattr(frameworks, "is_capturing", lambda: True)
+        kernel(x, y)
+    assert not timed
     kernel(x, y)
     assert_array_equal(y, 2 * x.sum(0) + 1)
     assert FAST.items() <= kernel.schedule["add_rows"].items()

@@ -76,10 +76,15 @@ class Kernel(TileLangKernel):
     @untraced
     def _tuning_call(self, plain: Callable[..., object], tuned: list["Kernel"], *inputs: object) -> Any:
         """The first call that a CUDA graph does not record tunes the kernel. A caller may hold on to this method."""
-        if not tuned and not frameworks.is_capturing():
+        if not tuned and frameworks.is_capturing():
+            waiting = _CALL.__get__(self)
+            result = plain(*inputs)
+            _CALL.__set__(self, waiting)  # a first native call puts itself in this method's place
+            return result
+        if not tuned:
             tuned.append(self.tune(*inputs) if self.recipe.is_repeatable else self)
             self._launch_with(tuned[0].launcher)
-        return _CALL.__get__(self)(*inputs) if tuned else plain(*inputs)
+        return _CALL.__get__(self)(*inputs)
 
     def _launch_with(self, launcher: Launcher) -> None:
         self.launcher, self.signature = launcher, launcher.rules.signature
