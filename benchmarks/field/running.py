@@ -58,6 +58,7 @@ class Run:
             "TL_FIELD_PLAN": str(plan),
             "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
         }
+        environment.pop("PYTEST_XDIST_WORKER", None)  # the probe asks it which worker it is in
         options = "-q --tb=line -p tl_field -p no:benchmark -p no:cacheprovider --continue-on-collection-errors"
         workers = f"-n {self.workers} --maxschedchunk 1 --max-worker-restart {MOST_CRASHES}"
         command = [sys.executable, "-m", "pytest", *options.split(), *workers.split(), *self.pytest_args]
