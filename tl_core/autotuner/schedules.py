@@ -42,12 +42,12 @@ Change = tuple[str, str, Value]
 
 
 def tune(kernel: Kernel, inputs: Sequence[object], seconds: float, executor: Executor | None) -> Kernel:
-    recipe, rules = kernel.recipe, kernel.launcher.rules
+    recipe = kernel.recipe
     if not (isinstance(seconds, Real) and seconds >= 0):
         raise ConfigError(f"seconds must be a number that is not negative, not {seconds!r}")
     if not recipe.is_repeatable:
         raise ConfigError("a kernel that reaches tensors by address cannot be tuned, as they could not be restored")
-    variant = rules.variant(rules.admit(kernel.outputs.complete(inputs))(rules.call_class))
+    variant = kernel.variant_for(inputs)
     key = cache.key_of("tune", recipe.identity(variant), hardware(recipe.backend, inputs))
     if (found := cache.read(key, dict)) is None:
         pool = executor or ThreadPoolExecutor(os.cpu_count())

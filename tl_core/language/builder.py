@@ -136,15 +136,12 @@ class Builder:
         finally:
             _ACTIVE.reset(token)
 
-    def start_statement(self, span: Span) -> None:
+    def start_statement(self, span: Span, times: int = 1) -> None:
+        """`times` is how often it is sure to run."""
         self.span, self.targets, self.split = span, [], 0
         self._end_moments()
-        self.traced += 1
-        self.require_room(0)
-
-    def require_room(self, statements: int) -> None:
-        """Refuses a program that has run too many Python statements, or will have after this many more."""
-        if self.traced + statements > limits.TRACED_STATEMENTS:
+        self.traced += times
+        if self.traced > limits.TRACED_STATEMENTS:
             raise fault(
                 f"building this program runs more than {limits.TRACED_STATEMENTS} Python statements",
                 "Python loops and macros are written out in full. Loop with T.serial instead.",

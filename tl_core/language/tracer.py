@@ -322,8 +322,7 @@ class Tracer:
     def _for_steps(self, node: ast.For, items: Iterable[object]) -> Iterator[None]:
         is_long = isinstance(items, list | tuple | range) and bool(items[limits.TRACED_STATEMENTS :])
         if is_long and not any(isinstance(part, ast.Break | ast.Return) for part in ast.walk(node)):
-            self.builder.start_statement(span_at(self.file, node.body[0].lineno))
-            self.builder.require_room(limits.TRACED_STATEMENTS)
+            self.builder.start_statement(span_at(self.file, node.body[0].lineno), times=limits.TRACED_STATEMENTS + 1)
         for item in items:
             self._assign(node.target, item, stores=False)
             yield

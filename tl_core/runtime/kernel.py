@@ -15,7 +15,7 @@ from tl_core import plugins, targets
 from tl_core.backend.backend import Backend, GpuBackend, HostBackend
 from tl_core.backend.target_name import TargetName
 from tl_core.errors import CompileError, ConfigError
-from tl_core.pipeline import Note, Schedule
+from tl_core.pipeline import Note, Schedule, Variant
 from tl_core.pipeline.choices import checked, recorded
 from tl_core.pipeline.config_keys import options_from
 from tl_core.pipeline.driver import require_program
@@ -136,12 +136,15 @@ class Kernel(TileLangKernel):
         """PTX, or AMD ISA."""
         return self.launcher.backend.disassemble(self.launcher.usual.binary.require())
 
+    def variant_for(self, inputs: Sequence[object]) -> Variant:
+        """The class of a call with these inputs."""
+        rules = self.launcher.rules
+        return rules.variant(rules.admit(self.outputs.complete(inputs))(rules.call_class))
+
     def explain(self, *inputs: object) -> str:
         """What each statement became and what the kernel uses: in the usual class of call, or in that of `inputs`."""
-        launcher, rules, build = self.launcher, self.launcher.rules, self.launcher.usual
-        if inputs:
-            call = rules.admit(self.outputs.complete(inputs))
-            build = launcher.variants.serving(rules.variant(call(rules.call_class)))
+        launcher = self.launcher
+        build = launcher.variants.serving(self.variant_for(inputs)) if inputs else launcher.usual
         lines = [
             f"{self.signature.name} on {self.target}, for {explain.describe_variant(build.variant, self.signature)}"
         ]
