@@ -67,7 +67,8 @@ def test_the_fastest_right_setting_wins_and_the_rest_say_why(numbers, lowerings,
     configs = [{"repeats": 400}, {"repeats": 40}, {"covered": 32}, {"repeats": 0}, {"shared": 2**30}]
 
     def tuned():
-        return tl_core.autotune(configs, ref_prog=lambda x: 2 * x, **QUICK)(
+        # The median of many runs, since one stall could make the fastest setting lose a single run.
+        return tl_core.autotune(configs, ref_prog=lambda x: 2 * x, warmup=0, rep=100)(
             tl_core.jit(repeated, out_idx=1, target="cpu")
         )
 
