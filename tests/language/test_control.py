@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import tl_core
 import tl_core.language as T
+from tl_core.ir.text import to_text
 from tl_core.testing import run
 
 
@@ -265,3 +266,20 @@ def test_cdiv_of_a_large_python_integer_by_a_device_value(target):
 
     run(tl_core.compile(program, target=target), 16, out := np.zeros(1, "int32"))
     assert out[0] == 2**27
+
+
+@pytest.mark.parametrize("known", [None, False, True])
+def test_the_arms_of_tvms_if_are_one_branch(target, known):
+    @T.prim_func
+    def program(X: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            me = T.get_thread_binding()
+            with T.If(X[me] > 9 if known is None else known):
+                with T.Then():
+                    X[me] = 0
+                with T.Else():
+                    X[me] += 100
+
+    run(tl_core.compile(program, target=target), x := np.arange(32, dtype="int32"))
+    assert_array_equal(x, np.where(np.arange(32) > 9 if known is None else known, 0, np.arange(100, 132)))
+    assert ("else:" in to_text(program)) == (known is None)

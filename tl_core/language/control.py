@@ -219,6 +219,7 @@ class If:
 
     def __init__(self, condition: object) -> None:
         self.condition = operand(condition)
+        self._then: Stmt | None = None
 
     def __enter__(self) -> None:
         builder = in_kernel("T.If")
@@ -243,9 +244,17 @@ class If:
     @contextmanager
     def arm(self, taken: bool) -> Iterator[None]:
         self._require_only_arms()
-        with only_if(self.test == taken):
+        builder, items = in_kernel("T.If"), self._block.items
+        test = to_ir(self.test if taken else self.test == taken)
+        with builder.block(Kind.BRANCH) as block:
             yield
-        self._checked = len(self._block.items)
+        then = items[-1] if items and items[-1] is self._then else None
+        if not taken and isinstance(then, tirx.IfThenElse):  # the passes see more in one branch than in two
+            items[-1] = tirx.IfThenElse(then.condition, then.then_case, block.body(), then.span)
+        else:
+            builder.emit(stmt := nodes.when(test, block.body(), builder.span))
+            self._then = stmt if taken and nodes.static(test) is None else None
+        self._checked = len(items)
 
 
 def _arm(what: str, taken: bool) -> AbstractContextManager[None]:
