@@ -51,6 +51,8 @@ def double_buffered(pending=1, by="tile"):
             def start(k):
                 if by == "tile":
                     T.async_copy(X[k, :, :], stages[k % 2, :, :])
+                elif by == "view":
+                    T.async_copy(T.reshape(X, (4, 1024))[k, :], T.reshape(stages, (2, 1024))[k % 2, :])
                 else:
                     for n in T.unroll(4):
                         row, column = n * 8 + T.get_thread_binding() // 8, T.get_thread_binding() % 8 * 4
@@ -74,13 +76,47 @@ def double_buffered(pending=1, by="tile"):
     return program
 
 
-@pytest.mark.parametrize("by", ["tile", "thread"])
+@pytest.mark.parametrize("by", ["tile", "view", "thread"])
 def test_copies_run_on_until_the_programs_wait(target, by):
     x = integers((4, 32, 32), "float32")
     kernel, got = run(double_buffered(by=by), target, x)
     same(got, np.einsum("kji,k->ij", x, np.arange(1, 5, dtype="float32")))
     if "sm_" in target:
         assert "tl_async_copy_16(" in kernel.get_kernel_source() and "tl_async_wait_1(" in kernel.get_kernel_source()
+
+
+def test_a_copy_from_an_address_runs_on(target):
+    @T.prim_func
+    def program(Table: T.Tensor((1,), T.ptr), Y: T.Tensor((256,), "float32")):
+        with T.Kernel(1, threads=64):
+            tile = T.alloc_shared((256,), "float32")
+            T.async_copy(T.make_tensor(Table[0], (256,), "float32"), tile)
+            T.ptx_wait_group(0)
+            for i in T.Parallel(256):
+                Y[i] = tile[255 - i]
+
+    assert "tl_async_copy_16(" in tl_core.compile(program, target="cuda:sm_90").get_kernel_source()
+    if target.startswith(("cuda", "hip")):
+        pytest.skip("it passes the address of an array")
+    memory = integers((260,), "float32", -99, 99)
+    for x in (memory[:256], memory[1:257]):
+        same(run(program, target, np.array([x.ctypes.data], "int64"))[1], x[::-1])
+
+
+@pytest.mark.parametrize(("stored", "seen"), [((2, 16, 64), (32, 64)), ((32, 64), (2, 16, 64)), ((4, 8, 64), (32, 64))])
+def test_tma_loads_a_view_box_by_box(target, stored, seen):
+    @T.prim_func
+    def program(X: T.Tensor(seen, "float16"), Y: T.Tensor(stored, "float16")):
+        with T.Kernel(1, threads=128):
+            tile, landed = T.alloc_shared(stored, "float16"), T.alloc_barrier(128)
+            T.tma_copy(X, T.view(tile, seen), barrier=landed)
+            T.mbarrier_arrive(landed)
+            T.mbarrier_wait_parity(landed, 0)
+            T.copy(tile, Y)
+
+    kernel, got = run(program, target, x := integers(seen, "float16", -99, 99))
+    same(got, x.reshape(stored))
+    assert ("by TMA" in kernel.explain()) == target.endswith("sm_90")
 
 
 def test_a_wait_that_leaves_the_needed_copy_under_way_is_reported():

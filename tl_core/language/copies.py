@@ -7,6 +7,7 @@ from tl_core.ir.dtypes import TF32
 from tl_core.ir.nodes import Scope
 from tl_core.language import hints, scalars
 from tl_core.language.annotations import Annotations, arguments_in
+from tl_core.language.boxes import box_pairs
 from tl_core.language.builder import choice, fault, in_block, in_kernel
 from tl_core.language.integers import Size, is_one, same_size, unravel, within
 from tl_core.language.loops import every_element
@@ -102,11 +103,16 @@ def emit_copy(what: str, src: object, dst: object, barrier: Sequence[object] = (
     if regions is not None and all(region is not None for region in regions):
         builder.emit(ops.COPY.stmt(*regions, *barrier, span=builder.span, **attrs))
         return True
+    if barrier and regions is not None and (pieces := box_pairs(source, destination)):
+        for piece in pieces:
+            builder.emit(ops.COPY.stmt(*piece, *barrier, span=builder.span, **attrs))
+        return True
     if "multicast" in attrs:
         raise fault(f"{what} can multicast only from a slice of a tensor to a slice of a shared tile")
     if source.base is destination.base and source.shape:  # a tile op reads everything before it writes
         source = staged(source, Scope.LOCAL if own else None)
-    with every_element(destination.shape, own) as indices:
+    marks = {"asynchronous": True} if "asynchronous" in attrs and destination.scope() == Scope.SHARED else {}
+    with every_element(destination.shape, own, **marks) as indices:
         destination.write(indices, source.read(indices))
     return False
 

@@ -246,10 +246,10 @@ def Persistent(
 
 
 @contextmanager
-def every_element(shape: Sequence[Size], own: bool) -> Iterator[Sequence[Size]]:
-    """A loop over a shape: run by each thread on its `own`, or else shared out among them."""
+def every_element(shape: Sequence[Size], own: bool, **marks: object) -> Iterator[Sequence[Size]]:
+    """A loop over a shape: run by each thread on its `own`, or else shared out among them, with these `marks`."""
     if not own:
-        with nest(shape or [1], ForKind.PARALLEL) as indices:
+        with nest(shape or [1], ForKind.PARALLEL, **marks) as indices:
             yield indices[: len(shape)]
     elif not shape:
         yield []
