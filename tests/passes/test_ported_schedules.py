@@ -77,3 +77,70 @@ def test_warp_groups_may_ask_for_different_numbers_of_registers(second, kept):
     kernel = tl_core.compile(program, out_idx=-1, target="sim:sm_90")
     assert ("left out" not in kernel.explain()) == kept
     assert_array_equal(run(kernel), np.arange(384))
+
+
+@pytest.mark.parametrize("steps", [0, 3])
+@pytest.mark.parametrize("leaves", [False, True])
+def test_a_gemm_clears_what_each_step_ends_by_clearing(target, steps, leaves):
+    @T.prim_func
+    def program(A: T.Tensor((3, 64, 64), "float16"), C: T.Tensor((2, 64, 64), "float32"), n: T.int32):
+        with T.Kernel(1, threads=128):
+            a = T.alloc_shared((64, 64), "float16")
+            part, total = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+            T.clear(part)
+            T.clear(total)
+            for k in T.Pipelined(n, num_stages=2):
+                T.copy(A[k, :, :], a)
+                T.gemm(a, a, part, transpose_B=True)
+                for i, j in T.Parallel(64, 64):
+                    total[i, j] += part[i, j] * (k + 1)
+                if leaves and k == 2:
+                    break
+                T.clear(part)
+            T.copy(total, C[0, :, :])
+            T.copy(part, C[1, :, :])
+
+    a, c = integers((3, 64, 64), "float16"), np.ones((2, 64, 64), "float32")
+    run(tl_core.compile(program, target=target), a, c, steps)
+    products = np.einsum("kid,kjd->kij", *[a.astype("float32")] * 2)
+    assert_array_equal(c[0], np.einsum("kij,k->ij", products[:steps], np.arange(1, steps + 1)))
+    assert_array_equal(c[1], products[2] * (leaves and steps == 3))
+    is_left_to_gemm = "clears its accumulator" in tl_core.compile(program, target="cuda:sm_90").explain()
+    assert is_left_to_gemm != leaves
+
+
+@pytest.mark.parametrize("rows", [192, 150])
+def test_a_masked_last_step_leaves_the_loops_loads_to_tma(target, rows):
+    @T.prim_func
+    def program(A: T.Tensor((192, 64), "float16"), C: T.Tensor((64, 64), "float32"), n: T.int32):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            for k in T.Pipelined(n // 64, num_stages=2):
+                T.copy(A[k * 64, 0], a)
+                T.gemm(a, a, c, transpose_A=True)
+            if n % 64 != 0:
+                for i, j in T.Parallel(64, 64):
+                    a[i, j] = T.if_then_else(i < n % 64, A[n // 64 * 64 + i, j], 0)
+                T.gemm(a, a, c, transpose_A=True)
+            T.copy(c, C)
+
+    a, c = integers((192, 64), "float16"), np.zeros((64, 64), "float32")
+    run(tl_core.compile(program, target=target), a, c, rows)
+    assert_array_equal(c, a[:rows].T.astype("float32") @ a[:rows])
+    assert "copy: by TMA in" in tl_core.compile(program, target="cuda:sm_90").explain()
+
+
+@pytest.mark.parametrize(
+    ("blocks", "shared", "bounds"), [(100, 1, "128, 1"), (9999, 25000, "128, 2"), (9999, 1, "128")]
+)
+def test_the_toolchain_hears_of_few_blocks_on_an_sm(blocks, shared, bounds):
+    @T.prim_func
+    def program(X: T.Tensor((blocks, shared), "float32")):
+        with T.Kernel(blocks, threads=128) as block:
+            tile = T.alloc_shared((shared,), "float32")
+            T.copy(X[block, :], tile)
+            for i in T.Parallel(shared):
+                X[block, i] = tile[shared - 1 - i] * 2
+
+    assert f"__launch_bounds__({bounds})" in tl_core.compile(program, target="cuda:sm_90").get_kernel_source()

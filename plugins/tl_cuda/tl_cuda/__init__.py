@@ -41,9 +41,13 @@ def tl_passes(target: Target) -> list[Pass]:
 
         return Pass(name, phase, run, late=True, **order)
 
+    def last(name: str, where: str, **more: Any) -> Pass:
+        return Pass(name, Phase.THREAD, _loaded_when_run(where), late=True, **more)
+
     passes = [
         by_hand("fit-nvidia-ops", "plain_meanings:run", Phase.NORMALIZE, after="read-only-pointers"),
         by_hand("own-copies", "own_copies:run", Phase.TILE, after="expand-rings", before="expand-tile-ops"),
+        hopper("split-tiles", "split_tiles:run", "whole-loads", before="skip-masks", optional=True),
         hopper("stage-accumulators", "stage_accumulators:run", "find-pipelines", optional=True),
         hopper("specialize-warps", "specialize_warps:run", "stage-accumulators", before="order-blocks", optional=True),
         hopper("bulk-copies", "tma_copies:run", "prefetch", before="start-loads", optional=True),
@@ -52,8 +56,11 @@ def tl_passes(target: Target) -> list[Pass]:
         hopper("check-ping-pong", "overlap_gemms:check_turns", "place-barriers", Phase.THREAD),
         hopper("place-proxy-fences", "proxy_fences:run", "check-ping-pong", Phase.THREAD, before="guard-bounds"),
     ]
-    carried = Pass("start-carried-arrays", Phase.THREAD, _loaded_when_run("carried:run"), after=("finish",), late=True)
-    return [*passes, carried] if target.name.startswith("cuda:") else passes
+    for_ptxas = [
+        last("start-carried-arrays", "carried:run", after="finish"),
+        last("state-occupancy", "occupancy:run", after="start-carried-arrays", optional=True),
+    ]
+    return [*passes, *for_ptxas] if target.name.startswith("cuda:") else passes
 
 
 def _loaded_when_run(where: str) -> Callable[[PrimFunc, Context], PrimFunc]:

@@ -10,9 +10,11 @@ hand-scheduled program it also goes before each signal that follows a read of a 
 might let TMA overwrite what the thread has yet to read. Of several fences with only plain work between, the last stays.
 """
 
+from collections.abc import Iterator
+
 from tl_passes_std.analysis.uniformity import exits
 from tl_passes_std.common.marks import ASYNC, STEPS, THREAD_GROUP, is_async_by_hand, is_scope
-from tl_passes_std.common.tree import bodies, header, map_bodies, rebuilt, without
+from tl_passes_std.common.tree import bodies, header, map_bodies, map_lists, rebuilt, without
 from tvm import tirx
 from tvm.ir import Call, TensorLoad, Var
 from tvm.tirx import PrimFunc, Stmt
@@ -64,6 +66,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         return sequence(out if launch.settings.get("specialized") else _merged(out))
 
     body = fenced(launch.body) if read else launch.body
+    if launch.settings.get("specialized"):
+        body = map_lists(body, _without_repeats)
     return launch.into(func, body=_before_signals(body, reread, False)[0] if reread else body)
 
 
@@ -75,6 +79,24 @@ def _merged(parts: list[Stmt]) -> list[Stmt]:
             out.append(stmt)
         is_covered = is_fence or (is_covered and _is_plain(stmt))
     return out[::-1]
+
+
+def _without_repeats(parts: list[Stmt]) -> Iterator[Stmt]:
+    """Stages that are given back together need only one fence."""
+    is_fenced = False
+    for stmt in parts:
+        is_fence = cuda_ops.PROXY_FENCE.matches(stmt) and not attrs_of(stmt.value)
+        if not (is_fence and is_fenced):
+            yield stmt
+        is_fenced = is_fence or (is_fenced and _only_signals(stmt))
+
+
+def _only_signals(stmt: Stmt) -> bool:
+    effects = effects_of(stmt)
+    acts = {op for op in effects.ops if op.level is not Level.PURE}
+    moved = {access.node for access in effects.accesses if scope_of(access.buffer) != Scope.LOCAL}
+    barriers = {call.args[0] for call in find(stmt, Call) if ops.BARRIER_ARRIVE.matches(call)}
+    return acts <= {ops.SYNC_WARP, ops.BARRIER_ARRIVE} and moved <= barriers
 
 
 def _is_plain(stmt: Stmt) -> bool:

@@ -3,7 +3,8 @@
     f[i, j] = a if mask(i, j) else b    =>    if mask holds at its worst corner: f[i, j] = a
                                               else: as before
 
-When `a` is 0 and a gemm onto `f` comes next, that gemm is told to clear instead.
+When `a` is 0 and a gemm onto `f` comes next, that gemm is told to clear instead. So is one that starts each step of
+a loop, if its accumulator is cleared before the loop and at the end of each step.
 """
 
 import tvm_ffi
@@ -14,13 +15,28 @@ from tvm.tirx import PrimFunc, Stmt
 from tl_core.ir import ops
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import Scope, const, is_whole, load, scope_of, sequence, shape_of, static, store, when
+from tl_core.ir.nodes import (
+    Scope,
+    const,
+    is_whole,
+    load,
+    scope_of,
+    sequence,
+    shape_of,
+    statements,
+    static,
+    store,
+    when,
+    with_body,
+)
 from tl_core.ir.op import attrs_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.conditions import negation, throughout
 from tl_passes_std.analysis.facts import Facts, is_arithmetic
-from tl_passes_std.analysis.uniformity import Uniformity
+from tl_passes_std.analysis.uniformity import Uniformity, exits
 from tl_passes_std.common.tree import Parallel, fresh, is_parallel, map_lists
+
+_ALWAYS = const(True, "bool")
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
@@ -32,7 +48,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     def change(body: list[Stmt]) -> list[Stmt]:
         for position, stmt in enumerate(body):
             if (cleared := _cleared_tile(stmt)) is not None:
-                if _leave_to_gemm(body, position, cleared, const(True, "bool")):
+                if _leave_to_gemm(body, position, cleared) or _leave_to_loop(body, position, cleared):
+                    ctx.note(stmt.span, "fill", "left to a gemm, which clears its accumulator")
                     body[position] = sequence([])
             elif is_parallel(stmt) and (found := _unmasked(Parallel.of(stmt), facts)):
                 test, plain = found
@@ -94,9 +111,9 @@ def _covers(nest: Parallel, step: tirx.BufferStore) -> bool:
     return nest.extents == shape_of(step.buffer) and all(a.same_as(b) for a, b in zip(step.indices, nest.vars))
 
 
-def _leave_to_gemm(body: list[Stmt], position: int, tile: Var, clear: Expr) -> bool:
+def _leave_to_gemm(body: list[Stmt], position: int, tile: Var, clear: Expr = _ALWAYS) -> bool:
     """If the next use of `tile` is a gemm onto all of it, makes that gemm clear it when `clear` holds."""
-    later = next((at for at in range(position + 1, len(body)) if tile in effects_of(body[at]).buffers), None)
+    later = _next_use(body, position, tile)
     gemm = None if later is None else ops.GEMM.match(body[later])
     if later is None or gemm is None or static(gemm.args[3]) != 0:
         return False
@@ -105,3 +122,23 @@ def _leave_to_gemm(body: list[Stmt], position: int, tile: Var, clear: Expr) -> b
         return False
     body[later] = ops.GEMM.stmt(a, b, c, clear, span=gemm.span, **attrs_of(gemm))
     return True
+
+
+def _leave_to_loop(body: list[Stmt], position: int, tile: Var) -> bool:
+    """If the next use of `tile` is a loop whose steps end by clearing it, lets each step's first gemm do that."""
+    later = _next_use(body, position, tile)
+    if later is None or not isinstance(loop := body[later], tirx.For) or is_parallel(loop) or exits(loop):
+        return False
+    step = statements(loop.body)
+    last = max((at for at, stmt in enumerate(step) if tile in effects_of(stmt).buffers), default=None)
+    if last is None or not tile.same_as(_cleared_tile(step.pop(last))) or tile in effects_of(loop.extent).buffers:
+        return False
+    if not _leave_to_gemm(step, -1, tile):
+        return False
+    body[later] = with_body(loop, sequence(step))
+    body.insert(later + 1, body[position])
+    return True
+
+
+def _next_use(body: list[Stmt], position: int, tile: Var) -> int | None:
+    return next((at for at in range(position + 1, len(body)) if tile in effects_of(body[at]).buffers), None)
