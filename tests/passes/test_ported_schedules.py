@@ -144,3 +144,34 @@ def test_the_toolchain_hears_of_few_blocks_on_an_sm(blocks, shared, bounds):
                 X[block, i] = tile[shared - 1 - i] * 2
 
     assert f"__launch_bounds__({bounds})" in tl_core.compile(program, target="cuda:sm_90").get_kernel_source()
+
+
+@pytest.mark.parametrize("is_followed", [False, True])
+@pytest.mark.parametrize(
+    ("hint", "wins", "size"),
+    [
+        ({"coalesced_width": 1}, False, 2),
+        ({"coalesced_width": 8}, True, 16),
+        ({"loop_layout": T.Fragment((64, 64), forward_thread_fn=lambda i, j: i % 4 * 16 + j // 4)}, False, 8),
+        ({"loop_layout": T.Fragment((64, 64), forward_thread_fn=lambda i, j: i // 8 * 8 + j // 8)}, True, 16),
+    ],
+)
+def test_a_loops_hint_is_a_choice(target, hint, wins, size, is_followed):
+    @T.prim_func
+    def program(X: T.Tensor((64, 64), "float16"), Y: T.Tensor((64, 64), "float16")):
+        with T.Kernel(1, threads=64):
+            x = T.alloc_fragment((64, 64), "float16")
+            T.copy(X, x, **hint)
+            for i, j in T.Parallel(64, 64, **hint):
+                Y[i, j] = x[i, j] + i
+
+    site = "infer-layouts/loop hints"
+    schedule = None if target == "cpu" else {"program": {site: is_followed}}
+    x, y = integers((64, 64), "float16"), np.zeros((64, 64), "float16")
+    run(tl_core.compile(program, target=target, schedule=schedule), x, y)
+    assert_array_equal(y, x + np.arange(64)[:, None])
+    assert tl_core.compile(program, target="cuda:sm_90").schedule["program"][site] == wins
+    assembly = tl_core.compile(program, target="cuda:sm_90", schedule={"program": {site: True}}).get_assembly()
+    assert {
+        int(n or 1) * int(bits) // 8 for n, bits in re.findall(r"ld.global.nc(?:.v(\d))?.[a-z](\d+)", assembly)
+    } == {size}

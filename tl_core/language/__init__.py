@@ -122,7 +122,8 @@ from tl_core.language.lanewise import (
     reinterpret as reinterpret,
     sub2 as sub2,
 )
-from tl_core.language.layouts import Fragment as Fragment, Layout as Layout, annotate_layout as annotate_layout
+from tl_core.language.placements import annotate_layout as annotate_layout
+from tl_core.language.layouts import Fragment as Fragment, Layout as Layout
 from tl_core.language.loops import (
     Parallel as Parallel,
     Persistent as Persistent,

@@ -10,6 +10,7 @@ from tl_core.language.annotations import Annotations, arguments_in
 from tl_core.language.boxes import box_pairs
 from tl_core.language.builder import choice, fault, in_block, in_kernel
 from tl_core.language.integers import Size, is_one, same_size, unravel, within
+from tl_core.language.layouts import loop_hint
 from tl_core.language.loops import every_element
 from tl_core.language.tiles import Buffer, Element, Slice, Tile, Variable, allocate, as_tile, shape_text
 from tl_core.language.values import Value, convert, index, named, select, static_int
@@ -111,7 +112,8 @@ def emit_copy(what: str, src: object, dst: object, barrier: Sequence[object] = (
         raise fault(f"{what} can multicast only from a slice of a tensor to a slice of a shared tile")
     if source.base is destination.base and source.shape:  # a tile op reads everything before it writes
         source = staged(source, Scope.LOCAL if own else None)
-    marks = {"asynchronous": True} if "asynchronous" in attrs and destination.scope() == Scope.SHARED else {}
+    kept = ("hint", "asynchronous") if destination.scope() == Scope.SHARED else ("hint",)
+    marks = {key: attrs[key] for key in kept if key in attrs}
     with every_element(destination.shape, own, **marks) as indices:
         destination.write(indices, source.read(indices))
     return False
@@ -131,7 +133,8 @@ def copy(
     """Copies a tile, converting its dtype. One side may be just the first element."""
     (disable_tma,) = arguments_in(annotations, "T.copy", disable_tma=disable_tma)
     attrs = {"disable_tma": True} if disable_tma else {}
-    emit_copy("T.copy", src, dst, (), **attrs, **eviction(eviction_policy, annotations))
+    hint = loop_hint(coalesced_width, loop_layout, annotations)
+    emit_copy("T.copy", src, dst, (), **attrs, **hint, **eviction(eviction_policy, annotations))
 
 
 def eviction(policy: object, annotations: Annotations) -> dict[str, object]:
@@ -152,7 +155,7 @@ def async_copy(
 ) -> None:
     """Starts a copy into a shared tile, and closes a group of copies. `T.ptx_wait_group` waits for it."""
     arguments_in(annotations, "T.async_copy")
-    emit_copy("T.async_copy", src, dst, (), asynchronous=True)
+    emit_copy("T.async_copy", src, dst, (), asynchronous=True, **loop_hint(coalesced_width, loop_layout, annotations))
     hints.ptx_commit_group()
 
 

@@ -5,18 +5,16 @@ it says which address each element has, and is always kept.
 """
 
 import inspect
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tl_core.ir import layouts, ops
+from tl_core.ir import layouts
 from tl_core.ir.nodes import Scope
-from tl_core.language import scalars
-from tl_core.language.builder import fault, in_block
-from tl_core.language.integers import Size, extents_of, product, ravel, reshaped, same_size, settled, within
-from tl_core.language.kernel import annotating
-from tl_core.language.tiles import Buffer, Tile, shape_text, sizes
-from tl_core.language.values import constant, select, static_int
+from tl_core.language.annotations import Annotations
+from tl_core.language.builder import fault
+from tl_core.language.integers import Size, extents_of, ravel, reshaped
+from tl_core.language.tiles import Buffer, sizes
+from tl_core.language.values import constant, static_int
 
 
 class Layout:
@@ -133,8 +131,11 @@ class Fragment(Layout):
             stride *= count
 
     def hint(self, tile: Buffer, threads: int) -> dict[str, object] | None:
-        if tile.scope() != Scope.FRAGMENT or self.shape != tile.shape:
-            return None
+        found = self.digits(threads) if tile.scope() == Scope.FRAGMENT and self.shape == tile.shape else None
+        return found and {"kind": "fragment", **found}
+
+    def digits(self, threads: int | None = None) -> dict[str, object] | None:
+        """Those of the threads and the registers, as flat lists. The `threads` beyond its own hold copies."""
         digits = [pair for axis in reversed(range(len(self.shape) + 1)) for pair in self._digits(axis)]
         spread, reach = [], 1
         for moved, digit in sorted(pair for pair in digits if pair[0]):
@@ -143,42 +144,18 @@ class Fragment(Layout):
             spread.append(digit)
             reach *= digit.extent
         registers = [digit for moved, digit in digits if not moved and digit.stride]
+        threads = threads or reach
         layout = layouts.Layout(self.shape, [*spread, layouts.copies(max(threads // reach, 1))], registers)
         if layout.thread_count != threads or not layout.is_valid():
             return None
-        flat = {name: [n for digit in getattr(layout, name) for n in digit] for name in ("threads", "registers")}
-        return {"kind": "fragment", **flat}
+        return {name: [n for digit in getattr(layout, name) for n in digit] for name in ("threads", "registers")}
 
 
-def _placement(tensor: Tile, layout: Layout) -> Callable[[Sequence[Size]], list[Size]]:
-    """From an element's indices to those of the element that has its address."""
-    layout = layout if isinstance(layout, Layout) else Layout(tensor.shape, layout)
-    is_whole = len(layout.shape) == tensor.ndim and all(map(same_size, layout.shape, tensor.shape))
-    if not (isinstance(tensor, Buffer) and type(layout) is Layout and layout.forward_fn and is_whole):
-        raise fault(f"the layout of {tensor!r} must be a T.Layout of that shape, with a function", "Leave it out.")
-    stored = layout.get_output_shape()
-    if isinstance(surplus := settled(product(stored) - product(tensor.shape)), int) and surplus > 0:
-        raise fault(f"this layout needs {shape_text(stored)} elements, more than {tensor!r} has", "Pad the tensor.")
-
-    def place(indices: Sequence[Size]) -> list[Size]:
-        first, *rest = reshaped(layout(*indices), stored, tensor.shape)
-        inside = [test for pair in zip(indices, tensor.shape) for test in within(*pair)]
-        return [select(scalars.And(True, *inside), first, tensor.shape[0]) if inside else first, *rest]
-
-    return place
-
-
-def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
-    """Asks for a layout for each tile."""
-    builder = in_block("T.annotate_layout")
-    assert builder.launch is not None
-    for tile, layout in layout_map.items():
-        if not isinstance(tile, Tile) or not (isinstance(layout, Layout) or callable(layout)):
-            raise fault(f"T.annotate_layout maps tiles to layouts, not {tile!r} to {layout!r}")
-        if tile.scope() == Scope.GLOBAL:
-            annotating(tile, "layout").placements[tile] = _placement(tile, layout)
-        elif isinstance(layout, Layout) and isinstance(tile, Buffer) and tile.scope() in (Scope.SHARED, Scope.FRAGMENT):
-            if math.prod(tile.shape) % static_int(math.prod(layout.shape), "the size of a layout", 1):  # type: ignore[arg-type]
-                raise fault(f"a layout of shape {shape_text(layout.shape)} does not fit {tile!r}")
-            if (hint := layout.hint(tile, builder.launch.threads)) is not None:
-                builder.emit(ops.ANNOTATE_LAYOUT.stmt(tile.as_region(), span=builder.span, **hint))
+def loop_hint(coalesced_width: object, loop_layout: object, annotations: Annotations) -> dict[str, object]:
+    """What a parallel loop or a copy carries of the layout that the program asks for."""
+    given = annotations or {}
+    width, layout = given.get("coalesced_width", coalesced_width), given.get("parallel_loop_layout", loop_layout)
+    hint: dict[str, object] = {} if width is None else {"run": static_int(width, "coalesced_width", 1)}
+    if isinstance(layout, Fragment) and (digits := layout.digits()):
+        hint |= {"shape": list(layout.shape), **digits}
+    return {"hint": hint} if hint else {}

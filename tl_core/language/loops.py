@@ -15,6 +15,7 @@ from tl_core.language.builder import Kind, fault, in_kernel
 from tl_core.language.conflicts import with_reductions
 from tl_core.language.control import only_if
 from tl_core.language.integers import Size, product, settled, unravel
+from tl_core.language.layouts import loop_hint
 from tl_core.language.scalars import ceildiv
 from tl_core.language.tiles import sizes
 from tl_core.language.values import Value, as_value, index, named, select, static_int
@@ -203,7 +204,8 @@ def Parallel(
 ) -> Loop:
     """Independent steps, shared out among the threads of the block. Each happens once."""
     waits_itself = prefer_async and (annotations or {}).get("parallel_async_without_async_commit_wait")
-    return _box("T.Parallel", ForKind.PARALLEL, extents, **{"asynchronous": True} if waits_itself else {})
+    marks = loop_hint(coalesced_width, loop_layout, annotations) | ({"asynchronous": True} if waits_itself else {})
+    return _box("T.Parallel", ForKind.PARALLEL, extents, **marks)
 
 
 def parallel(start: object, stop: object = None, *, annotations: object = None) -> Loop:
@@ -249,7 +251,7 @@ def Persistent(
 def every_element(shape: Sequence[Size], own: bool, **marks: object) -> Iterator[Sequence[Size]]:
     """A loop over a shape: run by each thread on its `own`, or else shared out among them, with these `marks`."""
     if not own:
-        with nest(shape or [1], ForKind.PARALLEL, **marks) as indices:
+        with nest(shape or [1], ForKind.PARALLEL, (), **marks) as indices:
             yield indices[: len(shape)]
     elif not shape:
         yield []

@@ -23,7 +23,7 @@ from tl_core.ir.nodes import (
     store,
     substitute,
 )
-from tl_core.ir.op import op_of
+from tl_core.ir.op import attrs_of, op_of
 from tl_passes_std.analysis.linear import written_out
 from tl_passes_std.common.tree import Parallel, counted
 
@@ -86,6 +86,7 @@ def step_of(call: Call) -> tuple[list[Index], Callable[[Sequence[Index]], Stmt]]
 
 
 def as_parallel(call: Call, **annotations: Any) -> Stmt:
+    annotations |= {"hint": call.attrs["hint"]} if "hint" in attrs_of(call) else {}
     return Parallel.over(
         *step_of(call), call.span, label=call.op.name.split(".")[1].replace("tile_", ""), **annotations
     )

@@ -31,8 +31,12 @@ def coalesced(
     may_replicate: bool = True,
     short: int = 1,
     stretch: float = 1,
+    asked: int | None = None,
 ) -> Layout:
-    """Each thread has the whole of any axis that is no longer than `short`, and runs of `stretch` times the usual."""
+    """Each thread has the whole of any axis that is no longer than `short`.
+
+    Its runs are as long as `asked`, or else `stretch` times the usual.
+    """
     accesses = [a for a in effects_of(nest.body).accesses if scope_of(a.buffer) in (Scope.GLOBAL, Scope.SHARED)]
     accesses.sort(
         key=lambda access: (scope_of(access.buffer) != Scope.GLOBAL, access.mode == "r", -reach_of(access, nest))
@@ -55,7 +59,7 @@ def coalesced(
         width = max(max(widths) // 2, min((w for w in widths if w > 1), default=1))
     else:
         width = max((target.vector_bytes * 8 // bits(dtype_of(a.buffer)) for a in accesses), default=4)
-    width = max(int(width * stretch), 1)
+    width = power_of_two_in(asked, _WIDEST) if asked else max(int(width * stretch), 1)
     # What all rows have in common is loaded least often if each thread has the same few columns of them all.
     rows = {var for other, var in enumerate(nest.vars) if other != axis and nest.extents[other] > 1}
     common = any(access.mode == "r" and not mentions(indices_of(access.node), rows) for access in along)

@@ -13,19 +13,19 @@ That is done again with each thread holding the whole of the short axes, and the
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from itertools import pairwise
 
 from tvm import tirx
-from tvm.ir import Call, TensorRegion, Var
+from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
 from tl_core.ir import ops
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.layouts import Layout, SharedLayout
-from tl_core.ir.nodes import Scope, find, scope_of, shape_of
+from tl_core.ir.nodes import Scope, scope_of, shape_of
 from tl_core.pipeline import Alternative, Context
 from tl_passes_std.analysis.coalescing import scatters
 from tl_passes_std.analysis.cost import cost_of
@@ -39,6 +39,7 @@ from tl_passes_std.common.choices import MODERATE, SHARED_MEMORY, SLIGHT, whethe
 from tl_passes_std.common.marks import COMBINE
 from tl_passes_std.common.spread import spread
 from tl_passes_std.common.tree import allocations, annotate, footprint, group_around, layouts_in, walk, without
+from tl_passes_std.layout import hints
 from tl_passes_std.layout.coalesce import coalesced
 from tl_passes_std.layout.convert import converted
 
@@ -56,12 +57,13 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     pinned, preferences = _pinned(launch, sites, ctx), _Preferences(launch, sites, ctx)
     extents = {extent for site in sites if site.nest and site.uses for extent in site.nest.extents}
     shorts = [1, *(short for shorter, short in pairwise(_SHORT_AXES) if any(shorter < n <= short for n in extents))]
-    proposals = {short: _inferred(launch, sites, pinned, ctx, facts, preferences, short) for short in shorts[:1]}
+    propose = partial(_inferred, launch, sites, pinned, ctx, facts, preferences)
+    proposals = {1: _with_or_without_hints(launch, sites, preferences, propose)}
     # The other proposals can only spare exchanges, so without any they are not worked out unless they are asked for.
     if proposals[1][1] or COMBINE in effects_of(launch.body).ops:
-        proposals |= {short: _inferred(launch, sites, pinned, ctx, facts, preferences, short) for short in shorts[1:]}
+        proposals |= {short: propose(short) for short in shorts[1:]}
     short = ctx.choose("longest axis in one thread", _ranked(launch, shorts, proposals, ctx), launch.span)
-    inference, foreign = proposals.get(short) or _inferred(launch, sites, pinned, ctx, facts, preferences, short)
+    inference, foreign = proposals.get(short) or propose(short)
 
     layouts: dict[Var, Layout | SharedLayout] = dict(inference.tiles)
     users = {use.tile: site.group.size for site in sites for use in site.uses}
@@ -82,13 +84,32 @@ Proposal = tuple["_Inference", set[Use]]
 """Layouts, and the uses that they leave to shared memory."""
 
 
+def _with_or_without_hints(
+    launch: Launch, sites: list[Site], preferences: "_Preferences", propose: Callable[[int], Proposal]
+) -> Proposal:
+    """Settles whether the program's layouts of loops hold. They do, unless the estimate speaks against them."""
+    ctx, plain = preferences.ctx, propose(1)
+    if not (asked := hints.of_loops(sites)):
+        return plain
+    preferences.loops = asked
+    hinted = propose(1)
+    ratio = _cost(launch, hinted, ctx) / _cost(launch, plain, ctx)
+    followed = Alternative(True, ratio - 1, f"its estimated cost is {ratio:.2f} times that without them")
+    if ctx.choose("loop hints", [followed, Alternative(False, SLIGHT, "the program gives them")], launch.span):
+        return hinted
+    preferences.loops = {}
+    return plain
+
+
+def _cost(launch: Launch, proposal: Proposal, ctx: Context) -> float:
+    inference, foreign = proposal
+    return max(cost_of(launch, inference.loops, inference.tiles, foreign, ctx.target), 1)
+
+
 def _ranked(launch: Launch, shorts: list[int], proposals: dict[int, Proposal], ctx: Context) -> list[Alternative]:
     if len(proposals) == 1:
         return [Alternative(short, SLIGHT * (short > 1), "it spares no exchange") for short in shorts]
-    costs = {
-        short: max(cost_of(launch, inference.loops, inference.tiles, foreign, ctx.target), 1)
-        for short, (inference, foreign) in proposals.items()
-    }
+    costs = {short: _cost(launch, proposal, ctx) for short, proposal in proposals.items()}
     why = "its estimated cost is {:.2f} times that of the best".format
     return [
         Alternative(short, cost / costs[1] - 1 + ctx.target.costs.margin * (short > 1), why(cost / min(costs.values())))
@@ -137,6 +158,8 @@ class _Preferences:
         self.stretch = {"half": 0.5, "usual": 1, "double": 2}[str(length)]
         self.ctx, self.spare = ctx, spare_bytes(launch.body, ctx, blocks=ctx.target.costs.blocks_to_overlap)
         self.answer: bool | None = None
+        self.loops: dict[Site, Layout | int] = {}
+        """The program's hints, if they are followed."""
 
     def turns(self, site: Site, size: int) -> bool:
         """Whether fragments go through shared memory so that loops can follow a tensor's rows."""
@@ -148,28 +171,7 @@ class _Preferences:
 
 def _pinned(launch: Launch, sites: list[Site], ctx: Context) -> dict[Var, Layout]:
     pinned = {tile: layout for tile, layout in layouts_in(launch.body).items() if isinstance(layout, Layout)}
-    groups = {use.tile: site.group.size for site in sites for use in site.uses}
-    hinted: dict[Var, Layout] = {}
-    for stmt, _ in walk(launch.body):
-        hint = ops.ANNOTATE_LAYOUT.match(stmt)
-        if (
-            hint is not None
-            and hint.attrs["kind"] == "fragment"
-            and scope_of(tile := hint.args[0].source) == Scope.FRAGMENT
-        ):
-            digits = ([*map(int, hint.attrs[key])] for key in ("threads", "registers"))
-            layout = Layout(shape_of(tile), *([flat[n : n + 3] for n in range(0, len(flat), 3)] for flat in digits))
-            if layout.is_valid() and layout.thread_count == groups.get(tile):
-                hinted.setdefault(tile, layout)
-    # Code that takes a fragment's registers as they lie counts on its hint.
-    calls = [
-        call for call in find(launch.body, Call) if not (ops.ANNOTATE_LAYOUT.matches(call) or COMBINE.matches(call))
-    ]
-    is_binding = not hinted.keys().isdisjoint(
-        a.buffer for a in effects_of(calls).accesses if isinstance(a.node, TensorRegion)
-    )
-    if hinted and (is_binding or whether(ctx, "layout hints", launch.span, "the program gives them")):
-        pinned = hinted | pinned
+    pinned = hints.of_fragments(launch, sites, ctx) | pinned
     for site in (site for site in sites if site.nest is None):
         for use in site.uses:
             if use.updates or math.prod(shape_of(use.tile)) <= _REPLICATED_LIMIT:
@@ -195,7 +197,7 @@ class _Inference:
         self.loops: dict[Site, Layout] = {}
         self.folded_in = {use.tile for site in sites for use in site.uses if use.updates}
         pending = sorted((site for site in sites if site.nest), key=self._precedence)
-        for site in [site for site in pending if site in first]:
+        for site in [site for site in pending if site in first or isinstance(preferences.loops.get(site), Layout)]:
             self._settle(site, self._inherited(site) or self._own(site))
             pending.remove(site)
         while pending:
@@ -210,7 +212,9 @@ class _Inference:
 
     def _own(self, site: Site) -> Layout:
         assert site.nest is not None
-        short = self.short if site.uses else 1
+        short, hint = self.short if site.uses else 1, self.preferences.loops.get(site)
+        if isinstance(hint, Layout):
+            return hint
         return coalesced(
             site.nest,
             site.group.size,
@@ -219,6 +223,7 @@ class _Inference:
             self._may_replicate(site),
             short,
             self.preferences.stretch,
+            hint,
         )
 
     def registers(self) -> int:

@@ -135,7 +135,7 @@ class _Loads:
 def _is_plain(stmt: Stmt) -> bool:
     """Whether `_element` can say all that it does."""
     if ops.COPY.matches(stmt):
-        return attrs_of(stmt.value).keys() <= {"disable_tma"}
+        return attrs_of(stmt.value).keys() <= {"disable_tma", "hint"}
     return is_parallel(stmt) and sole_store(Parallel.of(stmt).body) is not None
 
 
