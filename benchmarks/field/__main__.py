@@ -40,6 +40,7 @@ def excuses_in(file: Path) -> dict[str, str]:
 @click.option("--patience", default=300, show_default=True, help="Seconds after which a test is given up.")
 @click.option("--again", type=click.Choice(["none", "failed", "all"]), default="none", show_default=True,
               help="Which tests to run although they have a result.")  # fmt: skip
+@click.option("--tune", default=0.0, help="Seconds of `kernel.tune` for the long kernels that a hash draws.")
 @click.option("--leave-out", type=click.Path(exists=True, dir_okay=False, path_type=Path),
               default=Path(__file__).with_name("left_out.txt"), help="Failures that do not count.")  # fmt: skip
 @click.option("-o", "--out", type=FOLDER, default="build/field", show_default=True, help="Where results go.")
@@ -55,6 +56,7 @@ def main(
     minutes: float,
     patience: int,
     again: str,
+    tune: float,
     leave_out: Path,
     out: Path,
     programs: Path,
@@ -68,7 +70,7 @@ def main(
     if folder:
         if "tilelang" in (systems := systems or COMPILERS) and not tilelang:
             raise click.UsageError("say where TileLang is with --tilelang, or leave it out with `-s tl_core`")
-        limits = cases, workers, minutes, patience, again
+        limits = cases, workers, minutes, patience, again, tune
         run = Run(name or folder.name, folder, pytest_args, out, programs, tilelang, *limits)
         with tempfile.TemporaryDirectory() as scratch:
             statuses = [process.wait() for process in [run.start(system, Path(scratch)) for system in systems]]

@@ -1,12 +1,15 @@
 """The field benchmark's tables and chart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.field.results import FAILED, SHORTEST_US, Suite
+from benchmarks.field.probe.tl_field_kernels import SHORTEST_US, digest_of
+from benchmarks.field.results import FAILED, Suite, Timed
 from benchmarks.plan import Row
 from benchmarks.report import ratio_axis, table, times
+
+TUNED_KERNELS = 30
 
 
 def _mean(ratios: Sequence[float]) -> str:
@@ -27,11 +30,28 @@ def _outcomes(suite: Suite) -> list[str]:
     return [suite.name, rate(counted), rate(launching), str(len(compared) - len(counted)), unmatched]
 
 
-def _speeds(name: str, suites: Sequence[Suite]) -> list[str]:
-    ratios = [kernel.speedup for suite in suites for kernel in suite.long_kernels()]
-    compiles = [ratio for suite in suites for ratio in suite.compile_speedups()]
+def _speeds(name: str, ratios: Sequence[float], compiles: Sequence[float] = ()) -> list[str]:
     slower, faster = sum(ratio < 1 / 1.1 for ratio in ratios), sum(ratio > 1.1 for ratio in ratios)
     return [name, _mean(ratios), str(slower), str(faster), _mean(compiles)]
+
+
+def _all_speeds(suites: Sequence[Suite]) -> Iterator[list[str]]:
+    for suite in suites:
+        yield _speeds(suite.name, [each.speedup for each in suite.long_kernels()], suite.compile_speedups())
+    kernels = [each for suite in suites for each in suite.long_kernels()]
+    compiles = [ratio for suite in suites for ratio in suite.compile_speedups()]
+    yield _speeds("All", [each.speedup for each in kernels], compiles)
+    for name, is_set_aside in (("The quarter set aside", True), ("The rest", False)):
+        yield _speeds(name, [each.speedup for each in kernels if each.is_set_aside == is_set_aside])
+    drawn = sorted((each for each in kernels if "tuned_us" in each.ours), key=lambda each: digest_of(each.ours)[1:])
+    if drawn:
+        yield _speeds("Tuned", [each.theirs["us"] / each.ours["tuned_us"] for each in drawn[:TUNED_KERNELS]])
+
+
+def _shares_of_limit(kernel: Timed) -> str:
+    """Of the memory's peak rate, where either compiler reaches half of it."""
+    shares = [(kernel.ours.get("limit_us") or 0) / row["us"] for row in kernel]
+    return ", ".join(f"{share:.0%}" for share in shares) if max(shares) >= 0.5 else ""
 
 
 def _code(text: str) -> str:
@@ -53,10 +73,12 @@ def _kernels(suite: Suite) -> str:
             "×".join(map(str, max(each.ours["shapes"], key=len, default=[]))),
             times(each.speedup),
             *(str(row.get(figure, "")) for figure in ("us", "compile_s") for row in each),
+            _shares_of_limit(each),
         ]
         for each in sorted(suite.kernels(), key=lambda each: each.speedup)
     ]
-    return table(["Kernel", "Shape", "Speed", "tl-core, µs", "TileLang, µs", "tl-core, s", "TileLang, s"], lines)
+    figures = ["tl-core, µs", "TileLang, µs", "tl-core, s", "TileLang, s", "Their shares of peak bandwidth"]
+    return table(["Kernel", "Shape", "Speed", *figures], lines)
 
 
 def summary(suites: Sequence[Suite]) -> str:
@@ -66,7 +88,7 @@ def summary(suites: Sequence[Suite]) -> str:
         [
             table([*outcomes, "Run only by tl-core: passed, failed"], map(_outcomes, suites)),
             "A ratio above 1 means that tl-core is faster. Means are geometric.",
-            table(speeds, [*(_speeds(suite.name, [suite]) for suite in suites), _speeds("All", suites)]),
+            table(speeds, _all_speeds(suites)),
         ]
     )
 

@@ -7,11 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.field.probe.tl_field_kernels import SHORTEST_US, digest_of
 from benchmarks.plan import COMPILERS, Row
 
 FAILED = ("failed", "unfinished", "uncollected")
-SHORTEST_US = 15
-"""Below this, most of a time is the launch."""
 
 
 def file_for(out: Path, suite: str, system: str) -> Path:
@@ -36,6 +35,11 @@ class Timed(NamedTuple):
     @property
     def speedup(self) -> float:
         return self.theirs["us"] / self.ours["us"]
+
+    @property
+    def is_set_aside(self) -> bool:
+        """Nobody studies this quarter of the kernels. If it falls behind the rest, the compiler is fitted to those."""
+        return digest_of(self.ours)[0] % 4 == 0
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class Run:
     minutes: float
     patience: int
     again: str
+    tune: float
 
     def plan(self, system: str) -> dict[str, object]:
         """What the probe needs. It is fixed now, because every worker must pick the same tests."""
@@ -45,6 +46,7 @@ class Run:
             "cases": self.cases,
             "deadline": time.time() + 60 * self.minutes,
             "patience": self.patience,
+            "tune": self.tune,
         }
 
     def start(self, system: str, scratch: Path) -> subprocess.Popen[bytes]:

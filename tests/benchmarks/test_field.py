@@ -56,7 +56,7 @@ def test_a_folder_is_sampled_recorded_and_resumed_and_its_programs_are_saved(tmp
 def test_the_report_counts_what_tilelang_passes(tmp_path):
     def timed(us, seconds):
         kernel = {"kernel": "k", "shapes": [[4, 8]], "us": us, "compile_s": seconds, "program": "k-1", "source": "a.py"}
-        return {"outcome": "passed", "called": 1, "kernels": [kernel]}
+        return {"outcome": "passed", "called": 1, "kernels": [kernel | {"tuned_us": us / 2, "limit_us": 15}]}
 
     passed, failed = {"outcome": "passed"}, {"outcome": "failed", "error": "Wrong"}
     tests = {
@@ -77,5 +77,7 @@ def test_the_report_counts_what_tilelang_passes(tmp_path):
     report = (tmp_path / "results.md").read_text(encoding="utf-8")
     assert "| lib | 2 of 4 (50.0%) | 2 of 2 (100.0%) | 1 | 1, 0 |" in report
     assert "| All | 1.50× of 1 | 0 | 1 | 20.00× of 1 |" in report
+    assert "| The quarter set aside | 1.50× of 1 |" in report and "| The rest |  | 0 | 0 |" in report
+    assert "| Tuned | 3.00× of 1 |" in report and "| 75%, 50% |" in report
     assert "- `a.py::by_hand`: Scheduled by hand" in report and "- `b.py::never_ran`: `ImportError`" in report
     assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")

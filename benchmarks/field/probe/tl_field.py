@@ -17,7 +17,7 @@ import pytest
 import tl_field_kernels
 
 PLAN = json.loads(Path(os.environ["TL_FIELD_PLAN"]).read_text(encoding="utf-8"))
-KERNELS = tl_field_kernels.Kernels(PLAN["system"], Path(PLAN["programs"]))
+KERNELS = tl_field_kernels.Kernels(PLAN["system"], Path(PLAN["programs"]), PLAN["tune"])
 _REPORTS = pytest.StashKey[list[pytest.TestReport]]()
 _STDERR = os.dup(2)  # pytest captures the usual one
 

@@ -1,13 +1,14 @@
 """Watches a compiler's kernels from inside a test: times their compiles, saves their programs, replays their calls."""
 
 import functools
+import hashlib
 import json
 import os
 import sys
 import time
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +18,14 @@ MOST_KERNELS = 12
 """A test that calls more is searching over settings, and the two compilers may not settle on the same ones."""
 MOST_BYTES = 2**30
 REPLAYS = 12
+SHORTEST_US = 15
+"""Below this, most of a time is the launch."""
 
 
 class Call(NamedTuple):
     kernel: Any
     shapes: list[list[int]]
-    again: Callable[[], object]
+    again: functools.partial[object]
     memory: list[tuple[torch.Tensor, torch.Tensor]]
     """The bytes of each storage that it was given, with a copy from before it ran."""
 
@@ -54,9 +57,26 @@ def _least_us(call: Call) -> float:
     return round(1e3 * min(begin.elapsed_time(end) for begin, end in spans), 1)
 
 
+def digest_of(row: Mapping[str, Any]) -> bytes:
+    """Of a kernel's name. Its first byte says whether it is set aside, and the rest whether it is drawn for tuning."""
+    return hashlib.sha256(f"{row['source']}:{row['kernel']}".encode()).digest()
+
+
+def _limit_us(call: Call) -> float | None:
+    """What the call would take at the memory's peak rate."""
+    report = call.kernel.get_profiler().report(list(call.again.args))
+    return report.bytes_share and round(1e3 * report.milliseconds * report.bytes_share, 1)
+
+
+def _tuned_us(call: Call, seconds: float) -> float:
+    arguments = call.again.args
+    kernel = call.kernel.tune(*arguments, seconds=seconds) if call.kernel.recipe.is_repeatable else call.kernel
+    return _least_us(call._replace(again=functools.partial(kernel, *arguments)))
+
+
 class Kernels:
-    def __init__(self, system: str, programs: Path) -> None:
-        self.programs = programs
+    def __init__(self, system: str, programs: Path, tuning_seconds: float) -> None:
+        self.programs, self.tuning_seconds = programs, tuning_seconds
         self.facts: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
         self.forget()
         {"tl_core": self._watch_tl_core, "tilelang": self._watch_tilelang}[system]()
@@ -70,10 +90,14 @@ class Kernels:
 
     def replay(self) -> list[dict[str, Any]]:
         rows = []
-        for call in filter(None, self.calls.values() if len(self.calls) <= MOST_KERNELS else ()):
+        for call in filter(None, [*self.calls.values()] if len(self.calls) <= MOST_KERNELS else ()):
             try:
                 facts = {"kernel": str(call.kernel.prim_func.attrs["global_symbol"]), "shapes": call.shapes}
-                rows.append(facts | self.facts.get(call.kernel, {}) | {"us": _least_us(call)})
+                rows.append(row := facts | self.facts.get(call.kernel, {}) | {"us": (us := _least_us(call))})
+                if "program" in row and us >= SHORTEST_US:
+                    if self.tuning_seconds and digest_of(row)[1] < 64:
+                        row["tuned_us"] = _tuned_us(call, self.tuning_seconds)
+                    row["limit_us"] = _limit_us(call)
             except Exception:  # such as no memory left: the test's outcome stands without a time
                 traceback.print_exc(file=sys.__stderr__)
         return rows
@@ -95,7 +119,7 @@ class Kernels:
 
         kernel_class.__call__ = watched  # type: ignore[method-assign]
 
-    def _keep(self, kernel: Any, args: tuple[Any, ...], again: Callable[[], object]) -> Call | None:
+    def _keep(self, kernel: Any, args: tuple[Any, ...], again: functools.partial[object]) -> Call | None:
         tensors = [each for each in args if type(each) in (torch.Tensor, torch.nn.Parameter) and each.is_cuda]
         if len(self.calls) >= MOST_KERNELS or not torch.cuda.is_initialized():
             return None
