@@ -208,3 +208,42 @@ def test_an_element_that_several_branches_read_is_loaded_once(target):
     run(target, kernel, x := integers(256, "int32"), y := np.zeros(256, "int32"), 1)
     same(y, np.where(x > 0, x * 2, np.maximum(x, -2)))
     assert on_hopper(kernel).get_kernel_source().count("(X + ") == 1
+
+
+@pytest.mark.parametrize("rows", [3, None])
+def test_a_loop_within_a_step_loads_vectors(target, rows):
+    @T.prim_func
+    def kernel(X: T.Tensor((3, 512), "float16"), Y: T.Tensor((4, 512), "float16"), n: T.int32):
+        with T.Kernel(1, threads=64):
+            for j in T.Parallel(512):
+                total = T.alloc_var("float32", init=1)
+                for k in T.serial(rows or n):
+                    total = total * 2 + X[k, j]
+                    Y[k, j] = total
+                Y[3, j] = -total
+
+    x, y = integers((3, 512), "float16"), np.zeros((4, 512), "float16")
+    run(target, kernel, x, y, 3)
+    totals = [2 + x[0], 4 + 2 * x[0] + x[1], 8 + 4 * x[0] + 2 * x[1] + x[2]]
+    same(y, np.array([*totals, -totals[2]]))
+    assert global_accesses(kernel) == [{16}, {16}]
+
+
+def test_lanes_that_meet_in_a_loop_keep_their_order(target):
+    @T.prim_func
+    def kernel(X: T.Tensor((4, 4), "int32"), Y: T.Tensor((8,), "int32")):
+        with T.Kernel(1, threads=1):
+            last, digits = T.alloc_local((7,), "int32"), T.alloc_var("int32", init=0)
+            for v in T.vectorized(4):
+                for k in T.serial(4):
+                    last[k + v] = X[k, v]
+            for v in T.vectorized(4):
+                for k in T.serial(2):
+                    digits = digits * 4 + X[k, v]
+            for i in T.serial(7):
+                Y[i] = last[i]
+            Y[7] = digits
+
+    x = integers((4, 4), "int32", 0, 4)
+    run(target, kernel, x, y := np.zeros(8, "int32"))
+    same(y, np.array([*x[0], *x[1:, 3], int("".join(map(str, x[:2].T.flat)), 4)]))

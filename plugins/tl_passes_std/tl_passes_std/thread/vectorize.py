@@ -46,6 +46,7 @@ from tl_passes_std.common.elementwise import indices_of
 from tl_passes_std.common.tree import bodies, counted, defined_in, fresh, map_bodies, stored_bits, walk
 from tl_passes_std.thread.fission import Fission
 from tl_passes_std.thread.flatten import granules_of
+from tl_passes_std.thread.interchange import gains_from, keeps_lanes_apart, with_own_variables
 from tl_passes_std.thread.runs import adjacent, covering_loads, widest_access
 
 _WIDEST = 32
@@ -68,8 +69,13 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         lanes = power_of_two_in(extent, _WIDEST if asked else _natural_width(stmt, facts, ctx))
         if lanes == 1 or not _is_worthwhile(stmt):
             return loop(stmt.loop_var, extent, stmt.body, ForKind.UNROLLED, span) if asked else stmt
-        distributes = _may_distribute(stmt, ctx)
-        if extent <= _WIDEST and (not distributes or find(stmt.body, (tirx.For, tirx.While))):
+        arrays, enters = list[Stmt](), False
+        if asked and lanes == extent and _entered(stmt):
+            made, expanded = with_own_variables(stmt)
+            if enters := _may_distribute(expanded, ctx) and bool(_entered(expanded, _carried(expanded))):
+                arrays, stmt = made, expanded
+        distributes = enters or _may_distribute(stmt, ctx)
+        if extent <= _WIDEST and not enters and (not distributes or find(stmt.body, (tirx.For, tirx.While))):
             parts = Fission(stmt, ctx.variant.overlapping)
             if parts.after or (asked and parts.before):
                 rest = loop(stmt.loop_var, extent, parts.rest.body, ForKind.UNROLLED, span)
@@ -86,6 +92,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
             if isinstance(number, Var):
                 facts.count(number, extent // lanes)
             vectorizer = _Vectorizer(lane, lanes, facts, ctx.target.vector_bytes, _carried(stmt), granules)
+            vectorizer.entered = _entered(stmt, vectorizer.carried) if enters else set()
             body = vectorizer.run(
                 stmt.body if lanes == extent else at(stmt.body, {stmt.loop_var: number * lanes + lane})
             )
@@ -95,7 +102,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         vectors = counted("part", extent // lanes, part, ForKind.UNROLLED if asked else stmt.kind, span=span)
         for name, size in widths.items():
             ctx.note(span, stmt.annotations.get("label", "loop"), f"{name} is accessed {size} bytes at a time")
-        return vectors if asked or widths else stmt
+        return sequence([*arrays, vectors]) if asked or widths else stmt
 
     return launch.into(func, body=rewrite(launch.body, tirx.For, change))
 
@@ -116,6 +123,16 @@ def _is_worthwhile(stmt: tirx.For) -> bool:
     """Registers gain from vectors only when they hold narrow floats in pairs."""
     buffers = effects_of(stmt.body).buffers
     return any(scope_of(b) != Scope.LOCAL or (is_float(dtype_of(b)) and bits(dtype_of(b)) < 32) for b in buffers)
+
+
+def _entered(stmt: tirx.For, carried: set[Var] | None = None) -> set[Var]:
+    """The indices of the inner loops that the lanes should enter together. Given `carried`, those that they may."""
+    independent = "independent" in stmt.annotations
+    return {
+        inner.loop_var
+        for inner in find(stmt.body, tirx.For)
+        if gains_from(inner, stmt.loop_var) and (carried is None or keeps_lanes_apart(inner, carried, independent))
+    }
 
 
 def _index(node: TensorLoad | tirx.BufferStore | TensorRegion) -> Expr:
@@ -173,6 +190,8 @@ class _Vectorizer:
         self.vectors: dict[Var, Var] = {}
         """For each named value that differs between lanes, the vector that holds it."""
         self.widths: dict[str, int] = {}
+        self.entered: set[Var] = set()
+        """The indices of the inner loops that all lanes may go through together."""
         self.trusted: set[Var] = set()
         """Where the code under way has tested that their addresses are aligned."""
 
@@ -209,6 +228,8 @@ class _Vectorizer:
             return tirx.IfThenElse(everywhere, self._block(stmt.then_case), edge, stmt.span)
         if ops.ASSUME.matches(stmt):
             return sequence([])
+        if isinstance(stmt, tirx.For) and stmt.loop_var in self.entered and not self._varies(stmt.extent):
+            return map_bodies(stmt, self._block)
         if bodies(stmt):
             return self._lane_by_lane(stmt)
         if isinstance(stmt, tirx.BufferStore):
