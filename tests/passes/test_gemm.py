@@ -226,3 +226,41 @@ def test_a_column_of_scales_does_not_rule_out_a_producer():
     kernel = tl_core.compile(program, out_idx=2, target="sim:sm_90")
     same(tl_core.testing.run(kernel, a.reshape(64, 192), s), np.einsum("ikd,jkd,ik->ij", a, a, s))
     assert "a producer warp does the loads" in kernel.explain()
+
+
+def flat_product(dtype, rows, turn_a, turn_b, threads=128):
+    @T.prim_func
+    def kernel(Square: T.Tensor((2, 128, 128), dtype), C: T.Tensor((rows, 128), SUMS.get(dtype, "float32"))):
+        with T.Kernel(1, threads=threads):
+            a, b = operand((rows, 64), dtype, turn_a, False), operand((64, 128), dtype, turn_b, False)
+            c = T.alloc_fragment((rows, 128), C.dtype)
+            T.copy(Square[0, 0, 0], a)
+            T.copy(Square[1, 0, 0], b)
+            T.gemm(a, b, c, transpose_A=turn_a, transpose_B=turn_b, clear_accum=True)
+            T.copy(c, C)
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "turn_a", "turn_b", "threads"),
+    [
+        ("float16", 16, False, False, 128),
+        ("bfloat16", 32, True, True, 256),
+        ("int8", 24, False, True, 128),
+        ("float8_e4m3fn", 32, False, True, 128),
+    ],
+)
+def test_a_gemm_of_few_rows_with_its_operands_swapped(target, dtype, rows, turn_a, turn_b, threads):
+    kernel, square = flat_product(dtype, rows, turn_a, turn_b, threads), integers((2, 128, 128), dtype)
+    site, c = "select-gemm/c with operands swapped", np.ones((rows, 128), SUMS.get(dtype, "float32"))
+    schedule = {"kernel": {site: True}} if target.endswith("sm_90") else None
+    tl_core.testing.run(tl_core.compile(kernel, target=target, schedule=schedule), square, c)
+    a, b = (side.T if is_turned else side for side, is_turned in zip(square.astype("float32"), (turn_a, turn_b)))
+    same(c, a[:rows, :64] @ b[:64])
+    assert tl_core.compile(kernel, target="cuda:sm_90").schedule["kernel"][site] == dtype.startswith("float8")
+
+
+def test_float8_that_is_widened_comes_by_ldmatrix():
+    text = tl_core.compile(flat_product("float8_e4m3fn", 32, False, True), target="cuda:sm_80").explain()
+    assert "a is moved by ldmatrix" in text and "b is moved by ldmatrix" in text

@@ -175,3 +175,25 @@ def test_a_loops_hint_is_a_choice(target, hint, wins, size, is_followed):
     assert {
         int(n or 1) * int(bits) // 8 for n, bits in re.findall(r"ld.global.nc(?:.v(\d))?.[a-z](\d+)", assembly)
     } == {size}
+
+
+@pytest.mark.parametrize("drift", [0, 1])
+def test_steps_that_store_on_from_a_loaded_start_need_no_barrier(target, drift):
+    @T.prim_func
+    def program(Start: T.Tensor((1,), "int32"), Y: T.Tensor((12, 32), "int32")):
+        with T.Kernel(1, threads=128):
+            start = T.alloc_var("int32", init=Start[0])
+            for step in T.serial(8):
+                row = start + step
+                for i in T.Parallel(32):
+                    Y[row, (i + step) % 32] = step * 100 + i
+                if drift:
+                    start -= drift
+
+    y, expected = np.zeros((12, 32), "int32"), np.zeros((12, 32), "int32")
+    for step in range(8):
+        expected[3 + step * (1 - drift)] = np.roll(step * 100 + np.arange(32), step)
+    run(tl_core.compile(program, target=target), np.array([3], "int32"), y)
+    assert (y == expected).all()
+    source = tl_core.compile(program, target="cuda:sm_90").get_kernel_source()
+    assert ("tl_sync_threads" in source) == bool(drift)

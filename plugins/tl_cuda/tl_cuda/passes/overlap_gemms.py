@@ -19,20 +19,22 @@ under another's gemms.
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tl_passes_std.analysis.facts import at
 from tl_passes_std.analysis.linear import mentions
+from tl_passes_std.analysis.liveness import alive_in_step
 from tl_passes_std.analysis.resources import fragment_registers
 from tl_passes_std.analysis.uniformity import exits, is_exit
 from tl_passes_std.common import marks
 from tl_passes_std.common.choices import whether
 from tl_passes_std.common.gemm_plan import operands, plan_of, runs_in_background
 from tl_passes_std.common.marks import ThreadGroup, is_barrier
-from tl_passes_std.common.tree import defined_in, fresh, is_parallel, map_bodies, map_groupwise, walk
+from tl_passes_std.common.tree import defined_in, fresh, group_around, is_parallel, map_bodies, map_groupwise, walk
 from tvm import tirx
-from tvm.ir import Call, Expr, Span, TensorRegion
+from tvm.ir import Call, Expr, Span, TensorRegion, Var
 from tvm.tirx import PrimFunc, Stmt
 
 from tl_core.backend.costs import Costs
@@ -63,7 +65,28 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     if launch.settings.get("specialized"):
         body = map_groupwise(launch, lambda stmt, group: _rotated(stmt, group, launch.settings["registers"], ctx))
         launch = replace(launch, body=body)
-    return launch.into(func, body=_settled(launch.body, ctx.target.costs))
+    registers = launch.settings.get("registers") or ctx.target.registers_each(launch.threads)
+    room = min(registers, ctx.target.thread_registers) - ctx.target.costs.working_registers
+    crowded = frozenset(_crowded_gemms(launch, room))
+    return launch.into(func, body=_settled(launch.body, _Limits(ctx.target.costs.least_stages, crowded)))
+
+
+class _Limits(NamedTuple):
+    least_stages: int
+    crowded: frozenset[Stmt]
+    """The gemms that cannot start while another holds an operand in registers: the toolchain would serialise all."""
+
+
+def _crowded_gemms(launch: Launch, room: int) -> Iterator[Stmt]:
+    for loop, around in walk(launch.body):
+        if not isinstance(loop, tirx.For) or not any(map(runs_in_background, step := statements(loop.body))):
+            continue
+        threads, held = group_around(launch, around).size, set[Var]()
+        for stmt, alive in zip(step, alive_in_step(step)):
+            if runs_in_background(stmt):
+                if fragment_registers(alive | held, threads) > max(room, fragment_registers(alive, threads)):
+                    yield stmt
+                held = {stmt.value.args[0].source}
 
 
 @dataclass(eq=False)
@@ -79,8 +102,8 @@ class _PendingGemm:
 class _Schedule:
     """Goes through a list of statements, and keeps track of the gemms under way, the oldest first."""
 
-    def __init__(self, costs: Costs, pending: list[_PendingGemm] | None = None) -> None:
-        self.costs = costs
+    def __init__(self, limits: _Limits, pending: list[_PendingGemm] | None = None) -> None:
+        self.limits = limits
         self.pending = list(pending or [])
         self.out: list[Stmt] = []
 
@@ -107,6 +130,8 @@ class _Schedule:
             holders = [n for n, started in enumerate(self.pending, 1) if pipeline in started.pipelines()]
             return holders[-pipeline.depth] if len(holders) >= pipeline.depth else 0
         effects, plan = effects_of(stmt), plan_of(stmt)
+        if stmt in self.limits.crowded:
+            return len(self.pending)
         if runs_in_background(stmt):
             # Gemms onto one accumulator run in order.
             accumulator = stmt.value.args[2].source
@@ -134,9 +159,9 @@ class _Schedule:
             self.out.append(stmt)
         else:
             self.out.append(
-                _loop(stmt, self.costs)
+                _loop(stmt, self.limits)
                 if isinstance(stmt, tirx.For)
-                else map_bodies(stmt, lambda body: _settled(body, self.costs))
+                else map_bodies(stmt, lambda body: _settled(body, self.limits))
             )
 
 
@@ -156,43 +181,43 @@ def _is_turn(stmt: Stmt) -> bool:
     return (ops.NAMED_SYNC.matches(stmt) or ops.NAMED_ARRIVE.matches(stmt)) and "turn" in stmt.value.attrs
 
 
-def _run(body: Stmt, costs: Costs, pending: list[_PendingGemm] | None = None) -> _Schedule:
-    schedule = _Schedule(costs, pending)
+def _run(body: Stmt, limits: _Limits, pending: list[_PendingGemm] | None = None) -> _Schedule:
+    schedule = _Schedule(limits, pending)
     for stmt in statements(body):
         schedule.add(stmt)
     return schedule
 
 
-def _settled(body: Stmt, costs: Costs) -> Stmt:
-    schedule = _run(body, costs)
+def _settled(body: Stmt, limits: _Limits) -> Stmt:
+    schedule = _run(body, limits)
     schedule.land(len(schedule.pending))
     return sequence(schedule.out)
 
 
-def _loop(loop: tirx.For, costs: Costs) -> Stmt:
+def _loop(loop: tirx.For, limits: _Limits) -> Stmt:
     """A loop whose last gemms run on into its next step."""
     first = next(stmt for stmt in statements(loop.body) if not isinstance(stmt, tirx.AllocBuffer))
-    trial = _run(loop.body, costs)
+    trial = _run(loop.body, limits)
     # A rotated loop is about to need all but its last gemm.
     trial.land(max(trial.blockers(first), len(trial.pending) - 1 if exits(loop) else 0))
     # In a shallow pipeline, a stage held into the next step leaves its successor too little time to load.
-    shallow = any(pipeline.depth < costs.least_stages for started in trial.pending for pipeline in started.pipelines())
+    shallow = any(pipeline.depth < limits.least_stages for started in trial.pending for pipeline in started.pipelines())
     if shallow and not exits(loop):
-        return with_body(loop, _settled(loop.body, costs))
+        return with_body(loop, _settled(loop.body, limits))
     if not trial.pending or mentions([started.gemm.args[:3] for started in trial.pending], set(defined_in(loop.body))):
-        return with_body(loop, _settled(loop.body, costs))
+        return with_body(loop, _settled(loop.body, limits))
 
     def only(condition: Expr) -> list[_PendingGemm]:
         guarded = ([when(condition, sequence(f.releases), loop.span)] if f.releases else [] for f in trial.pending)
         return [replace(started, releases=releases) for started, releases in zip(trial.pending, guarded)]
 
     earlier = only(loop.loop_var > 0)
-    steady = _run(loop.body, costs, earlier)
+    steady = _run(loop.body, limits, earlier)
     steady.land(max(len(steady.pending) - len(trial.pending), 0))
     if len(steady.pending) != len(trial.pending) or any(started in earlier for started in steady.pending):
-        return with_body(loop, _settled(loop.body, costs))
+        return with_body(loop, _settled(loop.body, limits))
     # An exit has nothing under way, and a rotated loop has no other way out.
-    last = _Schedule(costs, only(expr(int(not exits(loop)), "bool")))
+    last = _Schedule(limits, only(expr(int(not exits(loop)), "bool")))
     last.land(len(last.pending))
     # If a loop of no steps reached the wait, the toolchain could set the accumulator there and serialise the gemms.
     entered = expr(1, "bool") if exits(loop) else loop.extent > 0

@@ -54,7 +54,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     gemms = [call for call in find(launch.body, Call) if runs_in_background(call)]
     if not gemms:
         return func
-    accumulators = {gemm.args[2].source: gemm.attrs["plan"].groups[1] for gemm in gemms}
+    plans = {gemm.args[2].source: gemm.attrs["plan"] for gemm in gemms}
+    accumulators = {tile: plan.groups[0 if plan.swapped else 1] for tile, plan in plans.items()}
     stores, accesses = Stores(func, ctx), effects_of(launch.body).accesses
     spare, replaced = spare_bytes(launch.body, ctx), set[Var]()
     loops = [loop for loop in find(launch.body, tirx.For) if "stages" in loop.annotations]

@@ -13,7 +13,7 @@ from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import Scope, find, scope_of, starts_of, variables
+from tl_core.ir.nodes import Scope, find, scope_of, starts_of, substitute, variables
 from tl_core.ir.op import op_of
 from tl_passes_std.analysis.facts import Facts, is_arithmetic
 from tl_passes_std.analysis.linear import Linear
@@ -85,21 +85,33 @@ class Hazards:
         return found
 
     def take_turns(self, first: Touch, second: Touch, loop: tirx.For) -> bool:
-        """Whether different steps of a loop never meet, as in `Y[anything * 4 + step]` with four steps."""
+        """Whether different steps of a loop never meet, as in `Y[start + anything * 4 + step]` with four steps."""
         if not (first.buffer.same_as(second.buffer) and first.order == second.order == "relaxed"):
             return False
+        names = {bind.var: bind.value for bind in find(loop, tirx.Bind) if effects_of(bind.value).only_computes}
+        changing = effects_of(loop).writes.union(defined_in(loop))
         for pair in zip(first.indices or (), second.indices or ()):
-            forms = [Linear.of(index) for index in pair]
+            forms = [Linear.of(substitute(index, names)) for index in pair]
             slope, other = (form.slope(loop.loop_var) for form in forms)
             if not slope or slope != other:
                 continue
             period, ranges = abs(slope) * self.facts.bounds(loop.extent)[1], []
+            common = {
+                key for key, _ in forms[0].terms.items() & forms[1].terms.items() if self._holds(key.key, changing)
+            }
             for form in forms:
                 terms = {k: f for k, f in form.terms.items() if not k.key.same_as(loop.loop_var) and f % max(period, 1)}
+                terms = {key: factor for key, factor in terms.items() if key not in common}
                 ranges.append(self.facts.bounds(Linear(terms, form.constant).build("int64")))
             if max(high for _, high in ranges) - min(low for low, _ in ranges) < abs(slope):
                 return True
         return False
+
+    def _holds(self, value: Expr, changing: set[Var]) -> bool:
+        """Whether all threads get one number from it, for as long as only what is `changing` does."""
+        effects = effects_of(value)
+        is_own = effects.only_computes and all(scope_of(source) == Scope.LOCAL for source in effects.reads)
+        return is_own and variables(value).isdisjoint(changing) and not self.uniformity.varies(value)
 
     def conflict(self, first: Touch, second: Touch) -> bool:
         same_group = first.group[1:] == second.group[1:]

@@ -1,14 +1,15 @@
 """When tiles are alive."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from tvm import tirx
 from tvm.ir import Var
 from tvm.tirx import Stmt
 
+from tl_core.ir import ops
 from tl_core.ir.effects import effects_of
-from tl_core.ir.nodes import Scope, find, statements, variables
+from tl_core.ir.nodes import Scope, find, statements, static, variables
 from tl_passes_std.common.marks import STEPS, THREAD_GROUP, is_scope
 from tl_passes_std.common.tree import allocations, bodies, header
 
@@ -53,3 +54,16 @@ def lifetimes(body: Stmt, tiles: Collection[Var]) -> dict[Var, tuple[float, floa
         if access.mode == "-" and access.buffer in tiles:
             extend(access.buffer, 0, math.inf)
     return lives
+
+
+def alive_in_step(step: Sequence[Stmt]) -> list[set[Var]]:
+    """For each statement of a loop's step, roughly which tiles hold a value there. It is an estimate, for costs."""
+    effects, alive = [*map(effects_of, step)], [set[Var]() for _ in step]
+    for tile in effects_of(list(step)).buffers:
+        first, *_, last = [at for at, each in enumerate(effects) if tile in each.buffers] * 2
+        gemm = ops.GEMM.match(step[first])
+        is_cleared = gemm is not None and gemm.args[2].source.same_as(tile) and static(gemm.args[3]) == 1
+        is_carried = tile in effects[first].reads and not is_cleared
+        for tiles in alive if is_carried else alive[first : last + 1]:
+            tiles.add(tile)
+    return alive

@@ -1,7 +1,9 @@
 """How a gemm is spread over warps and instructions."""
 
+import operator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 from tvm.ir import Call, Expr, TensorRegion
 
@@ -47,6 +49,10 @@ class GemmPlan:
     groups: tuple[int, int]
     threads: int
     """Groups beyond the grid repeat its work."""
+    swapped: bool = False
+    """Whether it works out c.T = b @ a.T. The shape and the groups are then those of c.T."""
+    gathered: bool = False
+    """Whether k is renumbered within an instruction, so that each thread's share of it is one run."""
 
     @property
     def depth(self) -> int:
@@ -68,11 +74,16 @@ class GemmPlan:
         (down, across), (rows, columns) = self.repeats, self.piece.shape
         groups = [Digit(self.groups[axis], axis, self.block[axis]) for axis in (0, 1)]
         registers = [*self.piece.registers, (across, 1, columns), (down, 0, rows)]
-        return Layout(self.shape, self._threads(self.piece, groups), registers)
+        threads = self._threads(self.piece, groups)
+        if not self.swapped:
+            return Layout(self.shape, threads, registers)
+        turned = ([(n, 1 - axis, stride) for n, axis, stride in digits] for digits in (threads, registers))
+        return Layout(self.shape[::-1], *turned)
 
     def operand(self, side: int, k: int) -> Layout:
         """For a (side 0) or b (side 1) in registers, `k` deep."""
         piece = self.instruction.b if side and isinstance(self.instruction, Mma) else self.instruction.a
+        piece = _with_one_run(piece) if self.gathered else piece
         groups = [Digit(n, 0, self.block[side]) if axis == side else copies(n) for axis, n in enumerate(self.groups)]
         registers = [*piece.registers, (-(-k // self.depth), 1, self.depth), (self.repeats[side], 0, piece.shape[0])]
         return Layout((self.shape[side], k), self._threads(piece, groups), registers)
@@ -84,7 +95,22 @@ class GemmPlan:
     def __str__(self) -> str:
         size = "×".join(map(str, (*self.piece.shape, self.depth)))
         who = f"{self.groups[0]}×{self.groups[1]} groups of {self.piece.thread_count} threads"
-        return f"{self.instruction.name} ({size}) on {who}"
+        return f"{self.instruction.name} ({size}) on {who}" + ", with a and b swapped" * self.swapped
+
+
+def k_digits(piece: Layout) -> tuple[list[Digit], list[Digit]]:
+    """Those of an operand's threads and registers that move along k."""
+    threads, registers = (
+        [d for d in digits if d.axis == 1 and d.stride] for digits in (piece.threads, piece.registers)
+    )
+    return threads, registers
+
+
+def _with_one_run(piece: Layout) -> Layout:
+    threads, registers = k_digits(piece)
+    strides = accumulate((digit.extent for digit in [*registers, *threads]), operator.mul, initial=1)
+    moved = {digit: digit._replace(stride=stride) for digit, stride in zip([*registers, *threads], strides)}
+    return Layout(piece.shape, *([moved.get(d, d) for d in digits] for digits in (piece.threads, piece.registers)))
 
 
 def plan_of(node: object) -> GemmPlan | None:

@@ -76,6 +76,7 @@ class Gemms:
         plan: GemmPlan = call.attrs["plan"]
         record, (a, b), (c, clear), span = plan.instruction, operands(call), call.args[2:], call.span
         assert isinstance(record, SharedMma)
+        a, b = (b, a) if plan.swapped else (a, b)
         held, steps = scope_of(a.region.source) == Scope.FRAGMENT, a.size[1] // plan.depth
         helper, count = record.helper(plan.piece.shape[1], held, a.k_major, b.k_major), plan.piece.register_count
         number = self._group(group, plan)

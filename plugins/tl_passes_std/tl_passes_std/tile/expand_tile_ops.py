@@ -12,6 +12,7 @@ from tl_core.ir import ops
 from tl_core.ir.dtypes import dtype_of, itemsize
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
+from tl_core.ir.layouts import Layout
 from tl_core.ir.nodes import (
     Index,
     Scope,
@@ -158,9 +159,11 @@ def _multiply(gemm: Call, plan: GemmPlan, sides: tuple[Operand, Operand], step: 
                 value = ops.IF_THEN_ELSE(k < operand.size[1], value, const(0, dtype), dtype=dtype)
             return store(piece, at, value, span)
 
+        runs_first = sorted(layout.registers, key=lambda digit: -digit.axis)
+        steps = Layout(layout.shape, layout.threads, runs_first) if plan.gathered else layout
         out += [
             allocate(piece, span, layout=layout),
-            Parallel.over(layout.shape, fetch, span, layout=layout, label="gemm"),
+            Parallel.over(layout.shape, fetch, span, layout=steps, label="gemm"),
         ]
         pieces.append(whole(piece))
     return sequence([*out, marks.MULTIPLY.stmt(*pieces, gemm.args[2], span=span, plan=plan)])

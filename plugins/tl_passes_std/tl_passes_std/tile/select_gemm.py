@@ -1,7 +1,8 @@
 """Chooses each gemm's instruction, and pins the layouts that it needs.
 
 An operand that cannot be used where it is goes through a temporary. With no fitting instruction the gemm
-keeps no plan, and becomes ordinary multiply-adds.
+keeps no plan, and becomes ordinary multiply-adds. One with too few rows for the instruction that reads shared tiles may
+take it with a and b swapped, which gives the accumulator the layout of its transpose.
 """
 
 from dataclasses import replace
@@ -12,6 +13,7 @@ from tvm.tirx import PrimFunc, Stmt
 from tl_core.backend.instructions import Mma, SharedMma
 from tl_core.ir import ops
 from tl_core.ir.dtypes import bits, dtype_of, is_float, itemsize
+from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
 from tl_core.ir.layouts import Layout, SharedLayout
 from tl_core.ir.nodes import (
@@ -35,7 +37,7 @@ from tl_passes_std.analysis.facts import Facts
 from tl_passes_std.analysis.resources import BESIDES_ACCUMULATOR
 from tl_passes_std.analysis.tables import divisors
 from tl_passes_std.common.choices import MODERATE, SEVERE, whether
-from tl_passes_std.common.gemm_plan import GemmPlan, Operand, operands
+from tl_passes_std.common.gemm_plan import GemmPlan, Operand, k_digits, operands
 from tl_passes_std.common.marks import MOST_CONSUMER_GROUPS, WARP_GROUP, ThreadGroup
 from tl_passes_std.common.panels import exposed_tiles, panel_layouts, row_group
 from tl_passes_std.common.spread import spread
@@ -71,6 +73,7 @@ class _Selector:
         self.exposed, self.kept = exposed_tiles(launch.body), layouts_in(launch.body)
         self.chained = chained
         """Whether some gemm feeds another, which is free only when each group owns whole rows."""
+        self.reduces = ops.REDUCE in effects_of(launch.body).ops
         self.pinned: dict[Var, Layout | SharedLayout] = {}
         self.options = ctx.options
 
@@ -81,7 +84,15 @@ class _Selector:
         self.options = {**self.ctx.options, "tl.allow_tf32": True} if "tf32" in attrs_of(gemm) else self.ctx.options
         plans, why_not = self._from_shared(a, b, accumulator, group.size)
         gain = "the operands would pass through registers"
-        if not (plans and whether(self.ctx, f"{c.source.name} from shared memory", span, gain, worth=SEVERE)):
+        if not plans and (plans := self._swapped(a, b, accumulator, group.size)):
+            doubt = self._doubt_of_swapping(gemm, plans[0])
+            is_shared = whether(self.ctx, f"{c.source.name} with operands swapped", span, gain, doubt)
+            why_not = "" if is_shared else why_not
+        else:
+            is_shared = bool(plans) and whether(
+                self.ctx, f"{c.source.name} from shared memory", span, gain, worth=SEVERE
+            )
+        if not is_shared:
             plans = self._from_registers(gemm, a, b, accumulator, group.size)
         plan = self._chosen(plans, gemm) if plans else None
         became = str(plan) if plan else f"multiply-adds, as {self._why_plain(a, b, accumulator, group.size)}"
@@ -96,7 +107,10 @@ class _Selector:
                 before.append(ops.COPY.stmt(c, whole(sum_tile), span=span))
             after.append(ops.COPY.stmt(whole(sum_tile), c, span=span))
             c = whole(sum_tile)
-        if plan and isinstance(plan.instruction, SharedMma):
+        if plan and plan.swapped:
+            self._pin_panels(b, plan, 0)
+            self._pin_panels(a, plan, 1)
+        elif plan and isinstance(plan.instruction, SharedMma):
             self._pin_panels(b, plan, 1)
             if self._panels(a, plan, 0):
                 self._pin_panels(a, plan, 0)
@@ -160,6 +174,19 @@ class _Selector:
             return plans, "" if plans else f"{record.name} needs b to be an aligned part of a shared tile{order}"
         return [], ""
 
+    def _swapped(self, a: Operand, b: Operand, accumulator: str, threads: int) -> list[GemmPlan]:
+        plans = self._from_shared(b, a, accumulator, threads)[0]
+        return [replace(plan, swapped=True) for plan in plans if self._panels(b, plan, 0)]
+
+    def _doubt_of_swapping(self, gemm: Call, plan: GemmPlan) -> str | None:
+        if any(record.a_dtype == plan.instruction.a_dtype for record in self.ctx.target.records(Mma)):
+            return "a warp's own instruction takes these operands as they are, and reads no more shared memory"
+        if self.chained or self.reduces:
+            return "a row of the result would lie across warps"
+        if plan.instruction.disabled_by and static(gemm.args[3]) != 1:
+            return f"{plan.instruction.name} would keep a long sum with fewer bits"
+        return None
+
     def _registers(self, threads: int) -> int:
         """What a thread starts with, if a block that could be joined by a producer is."""
         warp_group = WARP_GROUP * self.ctx.target.lanes
@@ -221,7 +248,7 @@ class _Selector:
             return work, moves, {"rows": rows, "columns": columns}.get(policy, 0), rows + columns, fit
 
         plans = [
-            GemmPlan(record, record.c, (m, n), (down, across), threads)
+            GemmPlan(record, record.c, (m, n), (down, across), threads, gathered=_gains_from_runs(record, a, b))
             for record in self._records(a, b, accumulator)
             if self._usable(record, accumulator) and threads % lanes == 0
             for down in divisors(threads // lanes)
@@ -239,6 +266,13 @@ class _Selector:
         if threads % self.ctx.target.lanes:
             return f"{threads} threads are not a whole number of warps"
         return f"{records[0].name} would lose precision; the option {records[0].option} allows it"
+
+
+def _gains_from_runs(record: Mma, a: Operand, b: Operand) -> bool:
+    """Whether the operands are widened on their way from shared memory, so that the instruction's runs are short."""
+    is_shared = all(scope_of(side.region.source) == Scope.SHARED for side in (a, b))
+    is_widened = itemsize(dtype_of(a.region.source)) < itemsize(record.a_dtype)
+    return is_shared and is_widened and k_digits(record.a) == k_digits(record.b)
 
 
 def _in_registers(a: Operand, plan: GemmPlan, before: list[Stmt], gemm: Call) -> Operand:
