@@ -247,3 +247,23 @@ def test_lanes_that_meet_in_a_loop_keep_their_order(target):
     x = integers((4, 4), "int32", 0, 4)
     run(target, kernel, x, y := np.zeros(8, "int32"))
     same(y, np.array([*x[0], *x[1:, 3], int("".join(map(str, x[:2].T.flat)), 4)]))
+
+
+@pytest.mark.parametrize("scope", ["global", "shared"])
+def test_nibbles_that_a_program_unpacks_come_a_word_at_a_time(target, scope):
+    @T.prim_func
+    def kernel(Packed: T.Tensor((512,), "uint8"), Y: T.Tensor((1024,), "float16")):
+        with T.Kernel(1, threads=64):
+            packed = Packed
+            if scope == "shared":
+                packed = T.alloc_shared((512,), "uint8")
+                T.copy(Packed, packed)
+            for j in T.Parallel(1024):
+                high = T.cast(packed[j // 2] << T.cast(4 - j % 2 * 4, "uint8"), "int8")
+                Y[j] = T.cast(high >> T.int8(4), "float32") * 0.5
+
+    packed = integers((512,), "uint8", 0, 256)
+    run(target, kernel, packed, y := np.zeros(1024, "float16"))
+    nibbles = np.stack([packed % 16, packed // 16], 1).ravel().astype("int32")
+    same(y, (nibbles - nibbles // 8 * 16) * 0.5)
+    assert "ld.shared.u8" not in (assembly := on_hopper(kernel).get_assembly()) and "ld.global.nc.u8" not in assembly

@@ -47,6 +47,8 @@ class Costs:
     """For each thread, in a loop that a fragment is transposed for."""
     ping_pong_products: int = 512
     """Multiply-adds in a step, for each element of the first gemm's result."""
+    divisions_to_share: int = 4
+    """For each divisor, before its reciprocal is worth the test of the operands' sizes."""
     updates_to_combine: int = 4
     """For each atomic that is left."""
     updates_to_skip: int = 32

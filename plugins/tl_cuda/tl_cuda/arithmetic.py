@@ -99,6 +99,9 @@ def _conversions(capability: int) -> Table:
         ("cast", "float32", "int32"): _instruction("cvt.rzi.s32.f32", "i32", "f32"),  # saturates, and NaN gives 0
         ("cast", "float32", "uint32"): _instruction("cvt.rzi.u32.f32", "u32", "f32"),
     }
+    # From a narrow integer, the toolchain would pick a conversion that runs at a quarter of the rate.
+    for dtype in ("int8", "uint8", "int16", "uint16"):
+        table["cast", dtype, "float32"] = _instruction("cvt.rn.f32.s32", "f32", "i32")
     for dtype, name in _native_halves(capability).items():
         table["cast", "float32", dtype] = _instruction(f"cvt.rn.{name}.f32", "u16", "f32")
     for dtype, name in _HALVES.items() if capability >= AMPERE else ():

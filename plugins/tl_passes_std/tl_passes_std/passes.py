@@ -28,6 +28,7 @@ from tl_passes_std.thread import (
     note_cliffs,
     pack_nibbles,
     place_barriers,
+    share_divisors,
     swizzle,
     vectorize,
 )
@@ -80,6 +81,7 @@ _PHASES = {
         "place-barriers": place_barriers.run,
         "guard-bounds": guard_bounds.run,
         "flatten": flatten.run,
+        "share-divisors": share_divisors.run,
         "vectorize": vectorize.run,
         "join-stores": join_stores.run,
         "pack-nibbles": pack_nibbles.run,
@@ -100,12 +102,13 @@ _OPTIONAL = {
     *("free-tiles", "skip-masks", "find-pipelines", "pipeline", "prefetch", "inline-fragments", "merge-blocks"),
     *("atomic-reduce", "vectorize", "join-stores", "swizzle", "limit-unrolling", "hoist-broadcast", "find-read-only"),
     *("note-cliffs", "start-loads", "whole-loads", "private-tables", "stage-reads", "stated-order"),
-    "inline-tables",
+    *("inline-tables", "share-divisors"),
 }
 
 _NEEDS = {
     "infer-layouts": ("tidy", "expand-tile-ops"),
     "place-barriers": ("allocate-shared",),
+    "share-divisors": ("flatten",),
     "vectorize": ("flatten",),
     "join-stores": ("flatten",),
     "pack-nibbles": ("flatten",),

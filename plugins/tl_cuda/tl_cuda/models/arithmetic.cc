@@ -73,6 +73,7 @@ u32 cvt_rn_f16x2_e4m3x2(u16 pair) { return unpack_float8(float8_e4m3fn, pair); }
 u32 cvt_rn_f16x2_e5m2x2(u16 pair) { return unpack_float8(float8_e5m2, pair); }
 
 // A conversion to an integer clamps to the range of the result, and NaN gives 0.
+float cvt_rn_f32_s32(int a) { return float(a); }
 int cvt_rzi_s32_f32(float a) { return a != a ? 0 : int(fmin(fmax(a, -2147483648.0), 2147483647.0)); }
 u32 cvt_rzi_u32_f32(float a) { return a != a ? 0 : u32(fmin(fmax(a, 0.0), 4294967295.0)); }
 

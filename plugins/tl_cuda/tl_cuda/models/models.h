@@ -139,6 +139,7 @@ float max_NaN_f32(float a, float b), min_NaN_f32(float a, float b);
 float approximate_exp(float), approximate_exp10(float), approximate_log(float), approximate_log2(float),
     approximate_log10(float), approximate_sin(float), approximate_cos(float), approximate_tan(float),
     approximate_div(float, float), approximate_pow(float, float);
+float cvt_rn_f32_s32(int a);
 int cvt_rzi_s32_f32(float a);
 u32 cvt_rzi_u32_f32(float a);
 u32 cvt_rn_f16x2_e4m3x2(u16 pair), cvt_rn_f16x2_e5m2x2(u16 pair);
