@@ -52,3 +52,30 @@ def test_the_sides_of_a_branch_on_warps_run_side_by_side_if_that_cannot_show(tar
     same(sums, x.sum(1))
     same(y, x[::-1] + (sums[::-1] + sums * (not is_independent))[:, None])
     assert ("warp roles is True" in on_hopper(kernel).explain()) == is_independent
+
+
+@pytest.mark.parametrize(
+    ("staged_as", "changes_source", "is_bypassed"),
+    [("float32", False, True), ("float16", False, False), ("float32", True, False)],
+)
+def test_a_tile_that_only_carries_a_fragment_is_left_out(target, staged_as, changes_source, is_bypassed):
+    @T.prim_func
+    def kernel(X: T.Tensor((13, 100), "float32"), Y: T.Tensor((13, 100), "float32")):
+        with T.Kernel(2, threads=64) as block:
+            tile_in, tile_out = T.alloc_shared((8, 128), staged_as), T.alloc_shared((8, 128), staged_as)
+            x, row = T.alloc_fragment((8, 128), "float32"), T.alloc_var("int32", init=block * 8)
+            T.copy(X[row, 0], tile_in)
+            if changes_source:
+                row += 1
+            T.copy(tile_in, x)
+            for i, j in T.Parallel(8, 128):
+                x[i, j] += i
+            T.copy(x, tile_out)
+            if changes_source:
+                T.clear(x)
+            T.copy(tile_out, Y[block * 8, 0])
+
+    x, y = integers((13, 100), "float32", 0, 5000), np.zeros((13, 100), "float32")
+    run(target, kernel, x, y)
+    same(y, (x.astype(staged_as) + np.arange(13, dtype="float32")[:, None] % 8).astype(staged_as))
+    assert ("shared memory: 0 of" in on_hopper(kernel).explain()) == is_bypassed

@@ -34,6 +34,7 @@ from tl_passes_std.thread import (
 )
 from tl_passes_std.tile import (
     atomic_reduce,
+    bypass_tiles,
     converge_tiles,
     expand_tile_ops,
     fit_registers,
@@ -60,6 +61,7 @@ _PHASES = {
         "private-tables": private_tables.run,
         "converge-tiles": converge_tiles.run,
         "inline-tables": inline_tables.run,
+        "bypass-tiles": bypass_tiles.run,
         "whole-loads": whole_loads.run,
         "skip-masks": skip_masks.run,
         "select-gemm": select_gemm.run,
@@ -102,7 +104,7 @@ _OPTIONAL = {
     *("free-tiles", "skip-masks", "find-pipelines", "pipeline", "prefetch", "inline-fragments", "merge-blocks"),
     *("atomic-reduce", "vectorize", "join-stores", "swizzle", "limit-unrolling", "hoist-broadcast", "find-read-only"),
     *("note-cliffs", "start-loads", "whole-loads", "private-tables", "stage-reads", "stated-order"),
-    *("inline-tables", "share-divisors"),
+    *("inline-tables", "share-divisors", "bypass-tiles"),
 }
 
 _NEEDS = {

@@ -59,8 +59,8 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     shorts = [1, *(short for shorter, short in pairwise(_SHORT_AXES) if any(shorter < n <= short for n in extents))]
     propose = partial(_inferred, launch, sites, pinned, ctx, facts, preferences)
     proposals = {1: _with_or_without_hints(launch, sites, preferences, propose)}
-    # The other proposals can only spare exchanges, so without any they are not worked out unless they are asked for.
-    if proposals[1][1] or COMBINE in effects_of(launch.body).ops:
+    # The other proposals can only spare exchanges and copies. Without any, they are worked out only if asked for.
+    if proposals[1][1] or proposals[1][0].has_large_copies() or COMBINE in effects_of(launch.body).ops:
         proposals |= {short: propose(short) for short in shorts[1:]}
     short = ctx.choose("longest axis in one thread", _ranked(launch, shorts, proposals, ctx), launch.span)
     inference, foreign = proposals.get(short) or propose(short)
@@ -228,6 +228,10 @@ class _Inference:
 
     def registers(self) -> int:
         return sum(layout.register_count for layout in self.tiles.values())
+
+    def has_large_copies(self) -> bool:
+        """Whether several threads hold each element of a fragment, and each thread holds many."""
+        return any(held.replication > 1 and held.register_count > _REPLICATED_LIMIT for held in self.tiles.values())
 
     @staticmethod
     def _precedence(site: Site) -> tuple[int, bool, bool]:
