@@ -39,6 +39,10 @@ class Costs:
     """What must still fit on an SM after shared memory is spent by choice."""
     unrolled_vectors: int = 16
     """Of a loop that uses no fragment."""
+    merged_warps: int = 4
+    """In a block that does the work of several small ones."""
+    merged_lanes: int = 8
+    """The most elements that one of its threads takes."""
 
     # Where a rewrite starts to pay.
     pipeline_steps: int = 4
@@ -62,6 +66,11 @@ class Costs:
     exchanged_bytes: int = 32 * 1024
     """The most of a sort's keys that pass through shared memory at one time."""
 
+    band_bytes: int = 1024
+    """The least of a fragment that is worth a round through shared memory."""
+    unrolled_statements: int = 3072
+    """In one loop nest. More would take the toolchain seconds."""
+
     table_bytes: int = 272
     """The largest shared table that is worth a copy in each thread."""
 
@@ -70,3 +79,7 @@ class Costs:
     """What a thread needs besides its share of the fragments."""
     exchange_registers: int = 32
     """What it is worth to spare a fragment its way through shared memory."""
+    replicated_elements: int = 32
+    """A fragment this small costs little when several threads hold each element."""
+    partial_elements: int = 4096
+    """The largest destination of atomics that is worth a copy in registers."""

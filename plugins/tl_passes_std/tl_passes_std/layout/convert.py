@@ -40,9 +40,6 @@ from tl_passes_std.common.tree import Parallel, allocate, bodies, defined_in, fo
 from tl_passes_std.layout.bands import Bands
 from tl_passes_std.layout.shuffles import lane_moves, with_fetches
 
-_SMALLEST_BAND = 1024
-"""In bytes."""
-
 
 class _Scratch:
     """A shared tile that stands in for a fragment, or for one band of it at a time, in some of its uses."""
@@ -79,7 +76,7 @@ def _scratch_bytes(foreign: set[Use], ctx: Context) -> int:
     """The size past which a fragment goes in bands."""
     largest = max((footprint(use.tile) for use in foreign), default=0)
     sizes = [min(largest, ctx.options["tl.scratch_bytes"])]
-    while sizes[-1] // 4 >= _SMALLEST_BAND:
+    while sizes[-1] // 4 >= ctx.target.costs.band_bytes:
         sizes.append(sizes[-1] // 4)
     why = "each band takes a round of the loop"
     options = [Alternative(size, SEVERE * rank, why, {SHARED_MEMORY: size}) for rank, size in enumerate(sizes)]

@@ -47,10 +47,6 @@ _SHORT_AXES = (1, 4, 8, 32)
 """Each proposal keeps the axes up to one of these lengths within a thread."""
 
 
-_REPLICATED_LIMIT = 32
-"""A fragment this small, if used outside parallel loops, is held whole by every thread."""
-
-
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     sites, facts = sites_in(launch), Facts(func)
@@ -172,9 +168,10 @@ class _Preferences:
 def _pinned(launch: Launch, sites: list[Site], ctx: Context) -> dict[Var, Layout]:
     pinned = {tile: layout for tile, layout in layouts_in(launch.body).items() if isinstance(layout, Layout)}
     pinned = hints.of_fragments(launch, sites, ctx) | pinned
+    # A small fragment that is used outside parallel loops is held whole by every thread.
     for site in (site for site in sites if site.nest is None):
         for use in site.uses:
-            if use.updates or math.prod(shape_of(use.tile)) <= _REPLICATED_LIMIT:
+            if use.updates or math.prod(shape_of(use.tile)) <= ctx.target.costs.replicated_elements:
                 pinned.setdefault(use.tile, replicated(shape_of(use.tile), site.group.size))
     return pinned
 
@@ -231,7 +228,8 @@ class _Inference:
 
     def has_large_copies(self) -> bool:
         """Whether several threads hold each element of a fragment, and each thread holds many."""
-        return any(held.replication > 1 and held.register_count > _REPLICATED_LIMIT for held in self.tiles.values())
+        few = self.ctx.target.costs.replicated_elements
+        return any(held.replication > 1 and held.register_count > few for held in self.tiles.values())
 
     @staticmethod
     def _precedence(site: Site) -> tuple[int, bool, bool]:

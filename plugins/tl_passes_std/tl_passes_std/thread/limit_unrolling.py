@@ -19,17 +19,12 @@ from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.common.elementwise import indices_of
 from tl_passes_std.common.tree import allocations, bodies, footprint, header, rebuilt
 
-_LIMIT = 3072
-"""For one loop nest, in units of a plain statement."""
-
-_LIMIT_IN_REGISTERS = 2 * _LIMIT
-"""For a loop that would otherwise send to memory the arrays of a thread that has registers enough for them all."""
-
 _BRANCH, _LOOP, _ACCESS, _CONVERSION = 6, 24, 2, 6
+"""What the toolchain spends on each, in plain statements."""
 
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
-    launch = Launch.of(func)
+    launch, limit = Launch.of(func), ctx.target.costs.unrolled_statements
     has_room = sum(map(footprint, allocations(launch.body, Scope.LOCAL))) <= 4 * ctx.target.registers_each(
         launch.threads
     )
@@ -46,15 +41,16 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         if isinstance(stmt, tirx.AttrStmt):
             return stmt, size
         is_serial = isinstance(stmt, tirx.For) and stmt.kind == ForKind.SERIAL and "rolled" not in stmt.annotations
-        if is_serial and static(stmt.extent) and size * stmt.extent.value <= _LIMIT and _picks_registers(stmt, ctx):
+        if is_serial and static(stmt.extent) and size * stmt.extent.value <= limit and _picks_registers(stmt, ctx):
             stmt = loop(stmt.loop_var, stmt.extent, stmt.body, ForKind.UNROLLED, stmt.span, **stmt.annotations)
         if not (isinstance(stmt, tirx.For) and stmt.kind == ForKind.UNROLLED):
             return stmt, size + _size(header(stmt)) + (_BRANCH if isinstance(stmt, tirx.IfThenElse) else _LOOP)
         copies = stmt.annotations.get("factor") or static(stmt.extent) or 1
         # Registers that a gemm works on in the background must stay registers.
-        if size * copies <= _LIMIT or thread_ops.PIN in effects_of(stmt).ops:
+        if size * copies <= limit or thread_ops.PIN in effects_of(stmt).ops:
             return stmt, size * copies
-        if has_room and size * copies <= _LIMIT_IN_REGISTERS and _picks_registers(stmt, ctx):
+        # Twice as much is worth it for arrays that fit in registers, and would otherwise go to memory.
+        if has_room and size * copies <= 2 * limit and _picks_registers(stmt, ctx):
             return stmt, size * copies
         ctx.note(stmt.span, "loop", "not unrolled, as each thread has too much to do")
         return loop(stmt.loop_var, stmt.extent, stmt.body, span=stmt.span, rolled=True), size + _LOOP

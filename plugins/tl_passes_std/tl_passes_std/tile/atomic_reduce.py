@@ -63,7 +63,6 @@ from tl_passes_std.common.tree import (
     walk,
 )
 
-_PARTIAL_ELEMENTS = 4096
 _LARGEST = 256
 """Nodes in a name that is looked through."""
 
@@ -166,7 +165,8 @@ class _Reducer:
             a.loop_var for a in kept
         }
         shape = [axis.extent.value for axis in kept]
-        if variables(indices) & moving or math.prod(shape) > _PARTIAL_ELEMENTS or not effects_of(indices).only_computes:
+        is_large = math.prod(shape) > self.ctx.target.costs.partial_elements
+        if variables(indices) & moving or is_large or not effects_of(indices).only_computes:
             return None
         destination, op = call.args[0].source, call.attrs["op"]
         if not self._pays(f"combine {destination.name}", update, _count(path, group) / max(math.prod(shape), 1)):

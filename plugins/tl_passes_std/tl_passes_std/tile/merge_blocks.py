@@ -45,9 +45,6 @@ from tl_passes_std.common.marks import COMBINE
 from tl_passes_std.common.stages import in_stages, with_stages
 from tl_passes_std.common.tree import Parallel, allocate, allocations, block_count, defined_in, fresh, is_parallel, walk
 
-_WARPS = 4
-_MOST_LANES = 8
-
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
@@ -55,10 +52,13 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     parts = _as_loops(launch, ctx) if tensors and _is_brief(launch.body) else None
     if parts is None:
         return func
-    threads, narrowest = _WARPS * ctx.target.lanes, min(bits(dtype_of(tensor)) for tensor in tensors)
+    threads, narrowest = (
+        ctx.target.costs.merged_warps * ctx.target.lanes,
+        min(bits(dtype_of(tensor)) for tensor in tensors),
+    )
     steps = max(math.prod(Parallel.of(stmt).extents) for stmt in parts if is_parallel(stmt))
     largest = max([steps, *(math.prod(shape_of(stmt.buffer)) for stmt in parts if isinstance(stmt, tirx.AllocBuffer))])
-    count = threads * min(ctx.target.vector_bytes * 8 // narrowest, _MOST_LANES) // largest
+    count = threads * min(ctx.target.vector_bytes * 8 // narrowest, ctx.target.costs.merged_lanes) // largest
     axis = next((n for n, size in enumerate(launch.grid) if (static(size) or count) >= count), None)
     blocks = static(block_count(launch.grid))
     if count < 2 or axis is None:
