@@ -26,7 +26,7 @@ def test_halves_round_to_even_unless_asked_otherwise(target):
     assert_array_equal(y, [[0, 2, 2, 0, -2, 3], [1, 2, 3, -1, -3, 3], 3 * x + 0.25, 3 * x - 1, [2, 0, 2, 3, 3, 4]])
 
 
-@pytest.mark.parametrize("threads", [(8, 4, 2), (3, 40, 1)])
+@pytest.mark.parametrize("threads", [(8, 4, 2), (3, 40, 1), (96, 3, 1), (4, 24, 1)])
 def test_reductions_along_the_axes_of_a_block(target, threads):
     shape = threads[::-1]
 

@@ -128,7 +128,7 @@ REWRITES = [
     ("guard-bounds", lambda: samples.doubling(3000), HOPPER, "not < 3000",
      "... = if_then_else(... < 3000, X[...], 0.0) | ... | if ... < 3000: | Y[...] = ..."),
     ("flatten", transpose, HOPPER, "alloc x: shared bfloat16[64, 64]...", "alloc x: shared bfloat16[4096]..."),
-    ("vectorize", lambda: samples.doubling(4096, "int8"), HOPPER, "for v in vectorized(8)...",
+    ("vectorize", lambda: samples.doubling(4096, "float16"), HOPPER, "for v in vectorized(8)...",
      "Y[ramp(..., 1, 8)] = ...broadcast(..., 8)..."),
     ("pack-nibbles", lone_nibbles, HOPPER, "def kernel(Y: int4[1]): | ... | Y[tx * 2] = ...",
      'def kernel(Y: uint8[1]): | ... | atomic(&Y[...op="and"... | atomic(&Y[...op="or"...'),

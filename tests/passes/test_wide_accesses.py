@@ -267,3 +267,18 @@ def test_nibbles_that_a_program_unpacks_come_a_word_at_a_time(target, scope):
     nibbles = np.stack([packed % 16, packed // 16], 1).ravel().astype("int32")
     same(y, (nibbles - nibbles // 8 * 16) * 0.5)
     assert "ld.shared.u8" not in (assembly := on_hopper(kernel).get_assembly()) and "ld.global.nc.u8" not in assembly
+
+
+def test_a_store_at_an_unravelled_index_follows_the_tensors_rows(target):
+    @T.prim_func
+    def kernel(X: T.Tensor((128, 32), "float32"), Y: T.Tensor((2, 32, 8, 8), "float32")):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((128, 32), "float32")
+            T.copy(X, tile)
+            for pixel, channel in T.Parallel(128, 32):
+                Y[pixel // 64, channel, pixel // 8 % 8, pixel % 8] = tile[pixel, channel]
+
+    x = integers((128, 32), "float32", -99, 99)
+    run(target, kernel, x, y := np.zeros((2, 32, 8, 8), "float32"))
+    same(y, x.reshape(2, 8, 8, 32).transpose(0, 3, 1, 2))
+    assert global_accesses(kernel)[1] == {16}

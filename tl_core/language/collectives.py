@@ -1,5 +1,6 @@
 """Reductions of one value from each thread, in the forms that TileLang has from TVM and CUDA."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -56,11 +57,12 @@ def tvm_thread_allreduce(
     total = named(convert(select(condition, value, identity), result.type), "partial")
     for axis in dict.fromkeys(axes):
         count, step = extents[axis], ravel([int(other == axis) for other in (2, 1, 0)], extents[::-1])
-        if LANES % (count * step) == 0 and extents[0] * extents[1] * extents[2] % LANES == 0:
-            for level in range(count.bit_length() - 1):
-                total = named(convert(combine(total, shfl_xor(total, step << level)), result.type), "partial")
-        else:
-            total = _through_shared(total, combine, thread_number() - own[axis] * step, count, step)
+        fits_warps = LANES % (count * step) == 0 or (LANES % step == 0 and count * step % LANES == 0)
+        near = min(count, LANES // step) if fits_warps and math.prod(extents) % LANES == 0 else 1
+        for level in range(near.bit_length() - 1):
+            total = named(convert(combine(total, shfl_xor(total, step << level)), result.type), "partial")
+        if near < count:
+            total = _through_shared(total, combine, thread_number() - own[axis] * step, count // near, step * near)
     result.tile.write(result.indices, total)
 
 

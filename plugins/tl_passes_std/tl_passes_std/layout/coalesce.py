@@ -41,12 +41,7 @@ def coalesced(
     accesses.sort(
         key=lambda access: (scope_of(access.buffer) != Scope.GLOBAL, access.mode == "r", -reach_of(access, nest))
     )
-    walks = [
-        (access, axis)
-        for access in accesses
-        for axis, var in enumerate(nest.vars)
-        if nest.extents[axis] > 1 and pace_of(access, var)
-    ]
+    walks = [(access, axis) for access in accesses for axis in _axes_along_rows(access, nest)]
     axis = walks[0][1] if walks else max((axis for axis, size in enumerate(nest.extents) if size > 1), default=0)
     along = [access for access, walked in walks if walked == axis]
     along = [access for access in along if scope_of(access.buffer) == scope_of(along[0].buffer)]
@@ -79,6 +74,12 @@ def coalesced(
         return Layout(nest.extents, dealt.threads, [*whole, *dealt.registers])
     dealt = spread(rest, threads, axis, min(width, _WIDEST), threads)
     return Layout(nest.extents, dealt.threads, [*dealt.registers, *whole])
+
+
+def _axes_along_rows(access: Access, nest: Parallel) -> list[int]:
+    """The one with the shortest steps first."""
+    paces = {axis: pace_of(access, var) for axis, var in enumerate(nest.vars) if nest.extents[axis] > 1}
+    return [axis for _, axis in sorted((pace, axis) for axis, pace in paces.items() if pace)]
 
 
 def _width(access: Access, var: Var, atomic: str | None, target: Target, facts: Facts) -> int:
