@@ -282,3 +282,17 @@ def test_a_store_at_an_unravelled_index_follows_the_tensors_rows(target):
     run(target, kernel, x, y := np.zeros((2, 32, 8, 8), "float32"))
     same(y, x.reshape(2, 8, 8, 32).transpose(0, 3, 1, 2))
     assert global_accesses(kernel)[1] == {16}
+
+
+def test_a_remainder_that_is_written_out_needs_no_guard(target):
+    @T.prim_func
+    def kernel(X: T.Tensor((8, 32), "int32"), Y: T.Tensor((8, 32), "int32")):
+        with T.Kernel(1, threads=32):
+            for n in T.Parallel(256):
+                row, value = n // 32, X[n // 32, n % 32]
+                Y[row, n - row * 32] = value - 7 * (value // 7)
+
+    x = integers((8, 32), "int32", -(2**31), 2**31)
+    run(target, kernel, x, y := np.zeros_like(x))
+    same(y, x % 7)
+    assert "if (" not in on_hopper(kernel).get_kernel_source().partition("__global__")[2]

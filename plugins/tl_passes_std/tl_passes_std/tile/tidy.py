@@ -1,6 +1,7 @@
 """Brings a program to the plain form that later passes count on.
 
 - A name for a little index arithmetic is replaced by that arithmetic, so that analyses see through it.
+- A remainder that is written out, as `n - n // 4 * 4`, is `n % 4`, whose range they know.
 - Every index is int32 or int64, and arithmetic that may wrap is marked.
 - A test that the indices' ranges settle is gone.
 - A branch whose two sides only store to one element is one store.
@@ -69,7 +70,7 @@ _TRUE, _FALSE = const(True, "bool"), const(False, "bool")
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch = Launch.of(func)
     body = rewrite(_inline_indices(launch.body), (TensorLoad, tirx.BufferStore, TensorRegion), _with_plain_indices)
-    wrapping = Wrapping(func)
+    body, wrapping = rewrite(body, tirx.Sub, _as_remainder), Wrapping(func)
     body = _with_named_operands(wrapping.marked(body), ctx.variant.overlapping)
     body = with_conditions_settled(body, Premises.of_grid(launch, Facts(launch.into(func, body=body))), wrapping)
     if find(body, (tirx.Break, tirx.Continue)) or _returns(body):
@@ -88,6 +89,15 @@ def _inline_indices(body: Stmt) -> Stmt:
     if not inlined:
         return body
     return substitute(without(body, lambda stmt: isinstance(stmt, tirx.Bind) and stmt.var in inlined), inlined)
+
+
+def _as_remainder(difference: tirx.Sub) -> Expr:
+    whole, product = difference.a, difference.b
+    if isinstance(product, tirx.Mul) and dtype_of(whole) in INDEX_DTYPES:
+        for quotient, factor in ((product.a, product.b), (product.b, product.a)):
+            if (static(factor) or 0) > 0 and tvm_ffi.structural_equal(quotient, tirx.FloorDiv(whole, factor)):
+                return tirx.FloorMod(whole, factor) if effects_of(whole).only_computes else difference
+    return difference
 
 
 def _with_stores_joined(launch: Launch) -> Stmt:
