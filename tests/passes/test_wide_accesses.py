@@ -296,3 +296,19 @@ def test_a_remainder_that_is_written_out_needs_no_guard(target):
     run(target, kernel, x, y := np.zeros_like(x))
     same(y, x % 7)
     assert "if (" not in on_hopper(kernel).get_kernel_source().partition("__global__")[2]
+
+
+def test_lanes_that_meet_at_a_loaded_index_keep_their_order(target):
+    @T.prim_func
+    def kernel(X: T.Tensor((3, 4), "int32"), Shifts: T.Tensor((4,), "int32"), Y: T.Tensor((8,), "int32")):
+        with T.Kernel(1, threads=1):
+            for v in T.vectorized(4):
+                shift = Shifts[v]
+                total = T.alloc_var("int32", init=Y[shift + v])
+                for k in T.serial(3):
+                    total += X[k, v]
+                Y[shift + v] = total
+
+    x = integers((3, 4), "int32", 1, 9)
+    run(target, kernel, x, np.array([3, 2, 1, 0], "int32"), y := np.zeros(8, "int32"))
+    same(y, (np.arange(8) == 3) * x.sum())

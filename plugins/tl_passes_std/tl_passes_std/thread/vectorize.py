@@ -129,15 +129,24 @@ def _index(node: TensorLoad | tirx.BufferStore | TensorRegion) -> Expr:
 def _carried(stmt: tirx.For) -> set[Var]:
     """The buffers through which one lane might see another's work."""
     accesses, lane, carried = effects_of(stmt.body).accesses, stmt.loop_var, set()
-    independent = "independent" in stmt.annotations
+    independent, varying = "independent" in stmt.annotations, _varying_names(stmt)
     for buffer, mode, node in accesses:
         if mode not in "wu" or (independent and scope_of(buffer) != Scope.LOCAL):
             continue
         others = [_index(access.node) for access in accesses if access.buffer.same_as(buffer)]
         alike = independent or all(_never_cross(index, _index(node), stmt) for index in others)
-        if not (alike and Linear.of(_index(node)).slope(lane)):
+        if not (alike and Linear.of(_index(node)).slope(lane)) or mentions(_index(node), varying):
             carried.add(buffer)
     return carried
+
+
+def _varying_names(stmt: tirx.For) -> set[Var]:
+    """The named values that may differ between lanes. With one of them, lanes may meet at `name + lane`."""
+    names = {stmt.loop_var}
+    for bind in find(stmt.body, tirx.Bind):
+        if mentions(bind.value, names) or not effects_of(bind.value).only_computes:
+            names.add(bind.var)
+    return names - {stmt.loop_var}
 
 
 def _never_cross(index: Expr, other: Expr, stmt: tirx.For) -> bool:
