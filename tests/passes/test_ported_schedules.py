@@ -197,3 +197,16 @@ def test_steps_that_store_on_from_a_loaded_start_need_no_barrier(target, drift):
     assert (y == expected).all()
     source = tl_core.compile(program, target="cuda:sm_90").get_kernel_source()
     assert ("tl_sync_threads" in source) == bool(drift)
+
+
+@pytest.mark.parametrize("width", [0, 4.0])
+def test_a_loops_hint_that_is_no_use_is_left_out(target, width):
+    @T.prim_func
+    def program(Y: T.Tensor((2, 64), "int32")):
+        with T.Kernel(2, threads=64) as block:
+            layout = T.Fragment((64,), forward_thread_fn=lambda i: (i + block) % 64)
+            for i in T.Parallel(64, coalesced_width=width, loop_layout=layout):
+                Y[block, i] = i
+
+    run(tl_core.compile(program, target=target), y := np.zeros((2, 64), "int32"))
+    assert (y == np.arange(64)).all()

@@ -6,8 +6,10 @@ it says which address each element has, and is always kept.
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
+from tl_core.errors import CompileError
 from tl_core.ir import layouts
 from tl_core.ir.nodes import Scope
 from tl_core.language.annotations import Annotations
@@ -152,10 +154,13 @@ class Fragment(Layout):
 
 
 def loop_hint(coalesced_width: object, loop_layout: object, annotations: Annotations) -> dict[str, object]:
-    """What a parallel loop or a copy carries of the layout that the program asks for."""
+    """What a parallel loop or a copy carries of the layout that the program asks for. It leaves out what is no use."""
     given = annotations or {}
     width, layout = given.get("coalesced_width", coalesced_width), given.get("parallel_loop_layout", loop_layout)
-    hint: dict[str, object] = {} if width is None else {"run": static_int(width, "coalesced_width", 1)}
-    if isinstance(layout, Fragment) and (digits := layout.digits()):
-        hint |= {"shape": list(layout.shape), **digits}
+    hint: dict[str, object] = {}
+    with suppress(CompileError):
+        hint |= {} if width is None else {"run": static_int(width, "coalesced_width", 1)}
+    with suppress(CompileError):  # its threads may be known only at run time
+        if isinstance(layout, Fragment) and (digits := layout.digits()):
+            hint |= {"shape": list(layout.shape), **digits}
     return {"hint": hint} if hint else {}
