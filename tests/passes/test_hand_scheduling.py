@@ -85,6 +85,24 @@ def test_copies_run_on_until_the_programs_wait(target, by):
         assert "tl_async_copy_16(" in kernel.get_kernel_source() and "tl_async_wait_1(" in kernel.get_kernel_source()
 
 
+@pytest.mark.parametrize("stored", [(1024,), (32, 32)])
+def test_a_copy_that_some_threads_start_lands_for_all(target, stored):
+    @T.prim_func
+    def program(X: T.Tensor(stored, "float32"), Y: T.Tensor((1024,), "float32")):
+        with T.Kernel(1, threads=64):
+            tile = T.alloc_shared((1024,), "float32")
+            T.clear(tile)
+            if T.get_thread_binding() >= 32:
+                T.async_copy(T.reshape(X, (1024,)), tile)
+                T.ptx_wait_group(0)
+            T.sync_threads()
+            for i in T.Parallel(1024):
+                Y[i] = tile[1023 - i]
+
+    x = integers(stored, "float32", -99, 99)
+    same(run(program, target, x)[1], x.ravel()[::-1])
+
+
 def test_a_copy_from_an_address_runs_on(target):
     @T.prim_func
     def program(Table: T.Tensor((1,), T.ptr), Y: T.Tensor((256,), "float32")):

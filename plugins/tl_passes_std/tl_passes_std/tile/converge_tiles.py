@@ -18,8 +18,8 @@ from tl_core.ir import ops
 from tl_core.ir.combines import parts_of
 from tl_core.ir.effects import effects_of
 from tl_core.ir.launch import Launch
-from tl_core.ir.nodes import Scope, expr, scope_of, sequence, when
-from tl_core.ir.op import op_of
+from tl_core.ir.nodes import Scope, expr, loop, rewrite, scope_of, sequence, when
+from tl_core.ir.op import attrs_of, op_of
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.analysis.uniformity import Uniformity, takers
@@ -64,6 +64,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
             return stmt
         chosen = takers(stmt, group)
         both_taken = chosen is not None and chosen.any() and (len(bodies(stmt)) == 1 or not chosen.all())
+        stmt = map_statements(stmt, _synchronous)
         if used & HAND_SCHEDULING:
             stmt = map_statements(stmt, _between_barriers)
         return converge(stmt, is_collective, agreement, bool(both_taken))
@@ -99,6 +100,24 @@ def _check_whole_warps_wait(
     if any(map(splits_a_warp, around)) or uniformity.varies(list(wait.value.args)):
         problem = f"on {target.name}, all {target.lanes} lanes of a warp must wait at a barrier together"
         raise CompileError(problem, wait.span, "Give each role whole warps, and let them all wait for the same phase.")
+
+
+def _synchronous(stmt: Stmt) -> Stmt | None:
+    """The other threads will do a share of this load, but will not reach the program's commit or wait."""
+    if is_parallel(stmt):
+        return rewrite(stmt, tirx.For, _unmarked)
+    copy = ops.COPY.match(stmt)
+    if copy is None or "asynchronous" not in attrs_of(copy) or scope_of(copy.args[1].source) != Scope.SHARED:
+        return None
+    attrs = {key: value for key, value in attrs_of(copy).items() if key != "asynchronous"}
+    return ops.COPY.stmt(*copy.args, span=stmt.span, **attrs)
+
+
+def _unmarked(stmt: tirx.For) -> Stmt:
+    if "asynchronous" not in stmt.annotations:
+        return stmt
+    marks = {key: value for key, value in stmt.annotations.items() if key != "asynchronous"}
+    return loop(stmt.loop_var, stmt.extent, stmt.body, stmt.kind, stmt.span, **marks)
 
 
 def _between_barriers(stmt: Stmt) -> Stmt | None:
