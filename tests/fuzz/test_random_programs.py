@@ -9,7 +9,7 @@ from random import Random
 import pytest
 from tl_passes_std.analysis import conditions, hazards, premises
 from tl_passes_std.schedule import pipeline
-from tl_passes_std.thread import vectorize
+from tl_passes_std.thread import vectorizer
 from tl_passes_std.tile import atomic_reduce, skip_masks
 
 import tl_core
@@ -62,7 +62,7 @@ def _first_step_only(mask, extents, facts):
 PLANTED = {
     "place-barriers": (hazards.Hazards, "_may_meet", lambda *_: False, "alloc_shared"),
     "guard-bounds": (premises, "decided", _no_lower_bound, "+ -3"),
-    "vectorize": (vectorize, "same_for_all", lambda *_: True, "T.dynamic"),
+    "vectorize": (vectorizer, "same_for_all", lambda *_: True, "T.dynamic"),
     "pipeline": (pipeline, "thread_ops", _LateWait(), "T.Pipelined"),
     "skip-masks": (skip_masks, "throughout", _first_step_only, "T.infinity"),
     "atomic-reduce": (atomic_reduce, "is_changed", lambda value, op: value > 0, "T.atomic_min"),

@@ -39,7 +39,7 @@ def converter(m, n, dtype):
             T.copy(X[0, col * 128], tile)
             T.copy(tile, held)
             T.copy(held, Y[0, col * 128])
-            T.copy(held, wide)
+            T.copy(tile, wide)
             T.copy(wide, Wide[0, col * 128])
             T.copy(wide, Narrowed[0, col * 128])
 
