@@ -87,7 +87,7 @@ def test_tvms_functions_take_and_give_device_values(target):
     def rectified(x):
         assert isinstance(x, tvm.ir.PrimExpr)
         once = tirx.Var("once", x.dtype)
-        return tirx.Let(once, x, tirx.Select(once > 0, tirx.abs(once - 3), tirx.const(-1, x.dtype)))
+        return tirx.Let(once, x, tirx.Select(once > 0, tirx.abs(once - 3), tirx.const(-1, once.dtype)))
 
     @T.prim_func
     def program(X: T.Tensor((32,), "float32"), Y: T.Tensor((32,), "float32")):

@@ -89,11 +89,22 @@ def _add_buffer_maps() -> None:
     tirx.PrimFunc.__init__ = with_a_map
 
 
+def _add_dtypes() -> None:
+    """In Apache TVM, only a variable that is a buffer has a `dtype`."""
+    of_buffer = ir.Var.dtype.fget
+
+    def of_number(expr: ir.Expr) -> language.DType:
+        return language.DType(dtype_of(expr))
+
+    _add(ir.Expr, dtype=property(of_number))
+    ir.Var.dtype = property(lambda var: (of_buffer if nodes.is_buffer(var) else of_number)(var))
+
+
 def add_missing_names() -> None:
     _add_buffer_maps()
     _add(ir, PrimExpr=PrimExpr)
     _add(tirx, PrimExpr=PrimExpr, Call=ir.Call, StringImm=ir.StringImm, SizeVar=ir.Var)
-    _add(ir.Expr, dtype=property(lambda expr: language.DType(dtype_of(expr))))
+    _add_dtypes()
 
     for name in {f"tl.{name}" for name in _OPS} - set(ir.Op.list_op_names()):
         ir.register_op_attr(name, "TCallEffectKind", tirx.CallEffectKind.Opaque.value)
