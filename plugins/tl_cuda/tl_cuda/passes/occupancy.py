@@ -9,7 +9,7 @@ even spills. The number also caps the registers, so it is only given where the c
 import math
 
 from tl_passes_std.common.choices import MODERATE, SLIGHT
-from tl_passes_std.common.tree import allocations, footprint
+from tl_passes_std.common.tree import allocated_bytes
 from tvm.tirx import PrimFunc
 
 from tl_core.backend.target import Target
@@ -24,7 +24,7 @@ def run(func: PrimFunc, ctx: Context) -> PrimFunc:
         return func
     resident = _resident_blocks(launch, target)
     cap = target.registers_each(resident * launch.threads)
-    needed = sum(map(footprint, allocations(launch.body, Scope.LOCAL))) // 4 + target.costs.working_registers
+    needed = allocated_bytes(launch.body, Scope.LOCAL) // 4 + target.costs.working_registers
     is_roomy = resident == 1 or cap >= min(needed + target.costs.working_registers, target.thread_registers)
     options = {
         1: Alternative(1, MODERATE, "its registers might leave room for fewer blocks"),

@@ -259,3 +259,7 @@ def stored_bits(tile: Var) -> int:
 def footprint(tile: Var) -> int:
     """In bytes."""
     return math.prod(shape_of(tile)) * stored_bits(tile) // 8
+
+
+def allocated_bytes(body: Stmt, scope: str) -> int:
+    return sum(map(footprint, allocations(body, scope)))

@@ -45,7 +45,7 @@ from tl_passes_std.common.gemm_plan import runs_in_background
 from tl_passes_std.common.stages import in_stages, layout_with_stages, stage_counts, with_stages
 from tl_passes_std.common.tree import (
     allocate,
-    allocations,
+    allocated_bytes,
     block_count,
     counted,
     footprint,
@@ -115,7 +115,7 @@ def _is_starved(loop: tirx.For, launch: Launch, tiles: Collection[Var], ctx: Con
     stages, size, steps = _stages(loop), sum(map(footprint, tiles)), static(loop.extent)
     if ops.GEMM in effects_of(loop).ops or (steps is not None and steps <= stages):
         return False
-    taken = sum(map(footprint, allocations(launch.body, Scope.SHARED))) + (stages - 1) * size
+    taken = allocated_bytes(launch.body, Scope.SHARED) + (stages - 1) * size
     target, grid = ctx.target, static(block_count(launch.grid)) or math.inf
     blocks = min(target.sm_threads // launch.threads, target.sm_blocks, target.shared_bytes // taken, grid / target.sms)
     return max(blocks, 1) * (stages - 1) * size < target.costs.sm_bytes_in_flight

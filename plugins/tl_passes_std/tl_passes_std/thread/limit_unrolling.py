@@ -17,7 +17,7 @@ from tl_core.ir.nodes import Scope, find, loop, scope_of, sequence, statements, 
 from tl_core.pipeline import Context
 from tl_passes_std.analysis.linear import mentions
 from tl_passes_std.common.elementwise import indices_of
-from tl_passes_std.common.tree import allocations, bodies, footprint, header, rebuilt
+from tl_passes_std.common.tree import allocated_bytes, bodies, footprint, header, rebuilt
 
 _BRANCH, _LOOP, _ACCESS, _CONVERSION = 6, 24, 2, 6
 """What the toolchain spends on each, in plain statements."""
@@ -25,9 +25,7 @@ _BRANCH, _LOOP, _ACCESS, _CONVERSION = 6, 24, 2, 6
 
 def run(func: PrimFunc, ctx: Context) -> PrimFunc:
     launch, limit = Launch.of(func), ctx.target.costs.unrolled_statements
-    has_room = sum(map(footprint, allocations(launch.body, Scope.LOCAL))) <= 4 * ctx.target.registers_each(
-        launch.threads
-    )
+    has_room = allocated_bytes(launch.body, Scope.LOCAL) <= 4 * ctx.target.registers_each(launch.threads)
 
     def visit(block: Stmt) -> tuple[Stmt, int]:
         parts = [one(stmt) for stmt in statements(block)]
